@@ -63,7 +63,7 @@ pub struct Client {
     greeted: bool,
     /// The broker wants the connection closed, so only what has been read already is still handled.
     evicted: bool,
-    /// Retained messages wait for room in the store, which nothing announces.
+    /// Retained messages wait for the store. Nothing announces that a full one has room again.
     awaits_room: bool,
     /// Retained and shared messages are drawn once this is committed, so that they follow their SUBACK.
     subscribed: Lsn,
@@ -202,8 +202,12 @@ impl Client {
             is_unfinished |= critical(|| self.draw(scene));
         }
         let paused = if let Input::Disk(lsn) = self.input { Some(lsn) } else { None };
-        let awaited =
-            [self.replies.first_hold(), paused, collected.gate.filter(|_| !blocked)].into_iter().flatten().min();
+        let relief =
+            scene.turn.journal().filter(|journal| self.awaits_room && journal.is_congested()).map(Journal::barrier);
+        let awaited = [self.replies.first_hold(), paused, collected.gate.filter(|_| !blocked), relief]
+            .into_iter()
+            .flatten()
+            .min();
         if let Some(lsn) = awaited {
             again |= !self.set_alarm(lsn, cx, scene.turn)?;
         }

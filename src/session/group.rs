@@ -277,8 +277,14 @@ impl LockedGroup<'_> {
     fn divert(&mut self, parcel: &mut Parcel<'_>, published: &Terms, turn: &mut Turn<'_>) {
         let State { members, next, .. } = &mut *self.state;
         turn.work += members.len();
+        let may_read = |index: &usize| members[*index].session.may_read(parcel.message.topic());
+        let lasts =
+            |index: &usize| members[*index].session.is_durable() && members[*index].options.qos != QoS::AtMostOnce;
+        // Its publisher has been told that it is safe.
+        let must_last =
+            published.qos != QoS::AtMostOnce && (0..members.len()).any(|index| lasts(&index) && may_read(&index));
         let mut readers =
-            rotation(*next, members.len()).filter(|&index| members[index].session.may_read(parcel.message.topic()));
+            rotation(*next, members.len()).filter(|index| may_read(index) && (!must_last || lasts(index)));
         let online = readers.clone().find(|&index| members[index].session.lock().is_online());
         let Some(index) = online.or_else(|| readers.next()) else { return self.discard(Discard::Denied, 1, turn) };
         let Member { session, options } = &members[index];

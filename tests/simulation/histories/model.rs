@@ -282,8 +282,10 @@ impl Model {
         let debt = debts.iter_mut().find(|debt| debt.serial == serial);
         let debt = debt.unwrap_or_else(|| panic!("{name} is not owed {publish:?}"));
         assert!(debt.claimants.contains(&client), "{name} had no claim to {publish:?} before it expired");
-        let is_first = debt.sent_on.is_empty();
+        // A discard that a crash has undone comes back in its old place.
+        let is_first = debt.sent_on.is_empty() && (debt.excuses == 0 || self.restarts == 0);
         assert!(debt.sent_on.insert(link.id) || debt.may_repeat, "{name} got {publish:?} twice on one connection");
+        debt.may_repeat |= is_job && publish.qos == 1 && debt.terms.qos == 2;
         if !is_job && !debt.is_vague {
             let subscription_ids = link.login.version.pick(Vec::new(), debt.terms.subscription_ids.clone());
             assert_eq!(terms, Terms { subscription_ids, ..debt.terms }, "{name} got {publish:?}");
@@ -356,8 +358,9 @@ impl Model {
         if !self.settings.has_disk {
             (self.sessions, self.group, self.retained) = Default::default();
         }
-        for debt in self.group.iter_mut().filter(|debt| debt.is_fragile) {
-            (debt.is_optional, debt.may_repeat) = (true, true);
+        for debt in &mut self.group {
+            debt.is_optional |= debt.is_fragile;
+            debt.may_repeat |= debt.is_fragile || debt.excuses & DENIED != 0;
         }
         for client in self.online() {
             self.go_offline(client);
@@ -433,27 +436,42 @@ impl Model {
             debt.claimants.extend(link.filter(|_| !message.has_expired(now)).map(|_| client));
         };
         let is_member = |session: &Session| session.subscriptions.contains_key(GROUP);
-        let lasting = Vec::from_iter(self.sessions.values().filter(|it| is_member(it)).map(|member| member.expiry > 0));
+        let members = Vec::from_iter(self.members().map(|(&client, member)| (client, member.expiry > 0)));
         for (&client, session) in &mut self.sessions {
-            let shared = if is_member(session) { &mut self.group[..] } else { &mut [] };
+            let is_member = is_member(session);
+            let shared = self.group.iter_mut().filter(|debt| is_member || debt.claimants.contains(&client));
             let debts = session.debts.iter_mut().chain(session.replays_due.iter_mut().map(|(_, debt)| debt));
             debts.chain(shared).for_each(|debt| judge(debt, client, session.link.as_ref()));
         }
-        let queues = self.sessions.values_mut().map(|session| &mut session.debts).chain([&mut self.group]);
-        for debts in queues.filter(|_| settings.overflow == Some("drop-oldest")) {
-            // Only a message that has a quota's worth of itself and later ones in its queue can be the oldest past it.
-            let (mut bytes, is_ordered) =
-                (0, debts.iter().all(|debt| !debt.is_vague && !messages[debt.serial].is_job()));
-            let size = |debt: &Debt| messages[debt.serial].draft.size + 48;
-            let total: usize = debts.iter().map(size).sum();
+        if settings.overflow == Some("drop-oldest") {
+            self.weigh_queues();
+        }
+        let (messages, acl) = (&self.messages, self.acl);
+        for debt in &mut self.group {
+            let may_read = |client| acl.may_read(client, messages[debt.serial].draft.topic);
+            debt.excuses |= if members.is_empty() { SESSION_ENDED } else { 0 };
+            debt.is_fragile |= !members.iter().any(|&(client, lasts)| lasts && may_read(client))
+                || (debt.terms.qos == 2 && members.iter().any(|(_, lasts)| !lasts));
+        }
+    }
+
+    /// A message can be the oldest past the quota only with a quota's worth of itself and later ones in its queue.
+    /// A job that not every member may read can be in any member's queue, and jobs can change their order.
+    fn weigh_queues(&mut self) {
+        let size = |debt: &Debt| self.messages[debt.serial].draft.size + 48;
+        let strays: usize = self.group.iter().filter(|debt| debt.excuses & DENIED != 0).map(size).sum();
+        let mut most = 0;
+        for debts in self.sessions.values_mut().map(|session| &mut session.debts) {
+            let (mut bytes, total) = (0, debts.iter().map(size).sum());
+            let is_ordered = debts.iter().all(|debt| !debt.is_vague);
             for debt in debts.iter_mut().rev() {
                 bytes += size(debt);
-                debt.excuses |= if (if is_ordered { bytes } else { total }) > QUOTA { OVER_QUOTA } else { 0 };
+                debt.excuses |= if strays + (if is_ordered { bytes } else { total }) > QUOTA { OVER_QUOTA } else { 0 };
             }
+            most = most.max(if strays > 0 { total } else { 0 });
         }
-        for debt in &mut self.group {
-            debt.excuses |= if lasting.is_empty() { SESSION_ENDED } else { 0 };
-            debt.is_fragile |= !lasting.contains(&true) || (debt.terms.qos == 2 && lasting.contains(&false));
+        if most + self.group.iter().map(size).sum::<usize>() > QUOTA {
+            self.group.iter_mut().for_each(|debt| debt.excuses |= OVER_QUOTA);
         }
     }
 
@@ -471,10 +489,6 @@ impl Model {
 }
 
 impl Message {
-    fn is_job(&self) -> bool {
-        self.draft.topic.starts_with("jobs/")
-    }
-
     fn may_have_expired(&self, now: u64) -> bool {
         self.draft.expiry.is_some_and(|seconds| now > self.published + u64::from(seconds) * 1000)
     }
