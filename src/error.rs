@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::admin::DoorError;
+use crate::cluster::ClusterError;
 use crate::config::ConfigError;
 use crate::net::ListenError;
 use crate::setup::SetupError;
@@ -25,6 +26,8 @@ pub(crate) enum Fault {
     Admin(#[from] DoorError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
     #[error("the system refused a thread or a descriptor: {0}")]
     Resources(io::Error),
 }

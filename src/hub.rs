@@ -15,7 +15,7 @@ use crate::journal::{Fetch, Journal, Lsn};
 use crate::manager::{Command, Manager, Roll};
 use crate::observe::{Event, clip, short};
 use crate::router::Router;
-use crate::session::{Environment, Session, StoreLink, Turn};
+use crate::session::{Environment, Peers, Session, StoreLink, Turn};
 use crate::store::Recovered;
 use crate::throttle::Throttle;
 use crate::time::{Clock, Timestamp};
@@ -37,28 +37,40 @@ pub struct Core {
     pub hub: Arc<Hub>,
     pub manager: Manager,
     pub commands: UnboundedReceiver<Command>,
-    /// What the store must serve, if there is one.
-    pub fetches: mpsc::Receiver<Fetch>,
+}
+
+/// Where a broker keeps what it acknowledges.
+pub enum Backing {
+    Memory,
+    /// The broker carries on from what was recovered, and asks for the rest through the channel.
+    Disk(Box<Recovered>, mpsc::Sender<Fetch>),
+    Cluster(Arc<Peers>, UnboundedSender<Fetch>),
 }
 
 impl Core {
-    /// With `recovered`, the broker carries on from there and writes a journal. Without, it lives in memory alone.
     pub fn new(
-        limits: Limits,
+        mut limits: Limits,
         gates: Gates,
         storage: Storage,
         budget: Budget,
         doorbells: Vec<Arc<Doorbell>>,
-        mut recovered: Option<Recovered>,
+        backing: Backing,
     ) -> Self {
-        let (fetch_sender, fetches) = mpsc::channel();
         let (command_sender, commands) = unbounded_channel();
-        let journal = |last: Lsn| Arc::new(Journal::new(last, MAX_JOURNAL_BACKLOG.min(limits.memory / 8)));
-        let store = recovered.as_ref().map(|recovered| StoreLink {
-            journal: journal(recovered.last),
-            fetches: fetch_sender,
-            owners: Default::default(),
-        });
+        let link = |last, fetch: Box<dyn Fn(Fetch) -> bool + Send + Sync>| {
+            let journal = Arc::new(Journal::new(last, MAX_JOURNAL_BACKLOG.min(limits.memory / 8)));
+            Some(StoreLink { journal, fetch, owners: Default::default() })
+        };
+        let (store, mut recovered, peers) = match backing {
+            Backing::Memory => (None, None, None),
+            Backing::Disk(recovered, asks) => {
+                (link(recovered.last, Box::new(move |fetch| asks.send(fetch).is_ok())), Some(*recovered), None)
+            }
+            Backing::Cluster(peers, asks) => {
+                (link(Lsn(0), Box::new(move |fetch| asks.send(fetch).is_ok())), None, Some(peers))
+            }
+        };
+        fit(&mut limits, peers.as_deref());
         let retained = recovered.as_mut().map(|recovered| std::mem::take(&mut recovered.retained)).unwrap_or_default();
         let requests = recovered.as_mut().map(|recovered| std::mem::take(&mut recovered.requests)).unwrap_or_default();
         let hub = Arc::new(Hub {
@@ -69,6 +81,7 @@ impl Core {
                 storage,
                 budget,
                 store,
+                peers,
                 discards: Default::default(),
                 faults: Throttle::new("refusals and faults", LINES_PER_SECOND),
                 recorder: Default::default(),
@@ -91,7 +104,7 @@ impl Core {
             let now = recovered.now;
             manager.restore(recovered, &hub.router, &mut hub.turn(now));
         }
-        Self { hub, manager, commands, fetches }
+        Self { hub, manager, commands }
     }
 }
 
@@ -101,7 +114,8 @@ impl Hub {
     }
 
     /// Puts new gates and limits in force. A connection keeps the limits that its CONNACK stated.
-    pub fn impose(&self, gates: Gates, limits: Limits) {
+    pub fn impose(&self, gates: Gates, mut limits: Limits) {
+        fit(&mut limits, self.env.peers.as_deref());
         self.env.budget.set_limit(limits.memory);
         self.env.limits.store(limits.into());
         self.env.gates.store(gates.into());
@@ -155,6 +169,11 @@ impl Hub {
         self.router.retained.write().sweep(now, SWEEP_LIMIT);
         self.router.requests.lock().forget(now, SWEEP_LIMIT);
     }
+}
+
+/// A message has to fit into one of the engine's.
+fn fit(limits: &mut Limits, peers: Option<&Peers>) {
+    limits.max_packet_size = limits.max_packet_size.min(peers.map_or(u32::MAX, |peers| peers.max_packet_size));
 }
 
 /// Publishers whose messages need the disk pause while it is this many bytes behind, or an eighth of `limits.memory`.

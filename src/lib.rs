@@ -14,6 +14,7 @@ mod auth;
 mod bridge;
 mod budget;
 mod cli;
+mod cluster;
 mod codec;
 mod config;
 mod critical;

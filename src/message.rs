@@ -110,15 +110,17 @@ impl WeakMessage {
 pub struct Parcel<'a> {
     pub message: MessageRef<'a>,
     owned: Option<Message>,
+    /// Its number among what has been sent to other nodes, or 0.
+    pub serial: u64,
 }
 
 impl<'a> Parcel<'a> {
     pub fn borrowed(message: MessageRef<'a>) -> Self {
-        Self { message, owned: None }
+        Self { message, owned: None, serial: 0 }
     }
 
     pub fn owned(message: &'a Message) -> Self {
-        Self { message: message.view(), owned: Some(message.clone()) }
+        Self { message: message.view(), owned: Some(message.clone()), serial: 0 }
     }
 
     pub fn keep(&mut self, budget: &Budget) -> Message {

@@ -28,7 +28,7 @@ pub struct Steward {
     warned: Instant,
 }
 
-pub type SetLogLevel = Box<dyn Fn(Level) + Send>;
+pub type SetLogLevel = Arc<dyn Fn(Level) + Send + Sync>;
 
 /// What a reload does, or would do.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -87,6 +87,11 @@ impl Steward {
             seen: (Vec::new(), false),
             warned: Instant::now(),
         }
+    }
+
+    /// What it takes to start the broker again as it is now.
+    pub fn legacy(&self) -> (Setup, SetLogLevel) {
+        (self.setup.clone(), self.set_log_level.clone())
     }
 
     pub fn listeners(&self) -> &Listeners {

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -14,10 +14,11 @@ use tracing::info;
 use crate::admin::{Admin, Office, Parts};
 use crate::bridge::Bridges;
 use crate::budget::Budget;
+use crate::cluster::{Entrant, Membership};
 use crate::config::{Bind, Config, Durability};
 use crate::critical::critical;
 use crate::error::{Error, Fault};
-use crate::hub::Core;
+use crate::hub::{Backing, Core, Hub};
 use crate::manager::{Command, Manager};
 use crate::net::{Listeners, Network, Workers};
 use crate::reload::{SetLogLevel, Steward};
@@ -26,6 +27,7 @@ use crate::setup::Setup;
 use crate::store::{self, Event};
 use crate::ticker::Ticker;
 use crate::time::{Clock, Timestamp};
+use crate::wake::Doorbell;
 
 /// A running broker. Dropping it shuts it down.
 pub struct Broker {
@@ -40,7 +42,14 @@ struct Running {
     steward: Arc<Mutex<Steward>>,
     tickers: [Ticker; 2],
     admin: Admin,
-    store: Option<store::Threads>,
+    keeper: Keeper,
+}
+
+/// Who serves the journal.
+enum Keeper {
+    Nobody,
+    Store(store::Threads),
+    Cluster(Membership),
 }
 
 /// The first fault that the broker cannot carry on after.
@@ -56,7 +65,7 @@ struct Failure {
 ///
 /// If a port cannot be opened or the store cannot be read.
 pub fn start(config: Config) -> Result<Broker, Error> {
-    Ok(launch(Setup::of(config).map_err(Fault::from)?, Box::new(|_| {}))?)
+    Ok(launch(Setup::of(config).map_err(Fault::from)?, Arc::new(|_| {}))?)
 }
 
 pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker, Fault> {
@@ -68,14 +77,8 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let (plan, config) = (listeners.plan(&setup.entrances)?, setup.config.clone());
     let office = Office::open(&config)?;
 
-    let Config { limits, storage, .. } = config.clone();
-    let budget = Budget::new(limits.memory);
-    let is_stored = storage.durability != Durability::Memory;
-    let (store, recovered) = is_stored.then(|| store::open(&storage, &budget)).transpose()?.unzip();
-    let clock = Clock::starting_at(recovered.as_ref().map_or_else(Timestamp::wall, |recovered| recovered.now));
-    let core = Core::new(limits, setup.gates(), storage, budget, doorbells, recovered);
     let failure = Arc::new(Failure::default());
-    let (network, store) = drive(core, store, clock, &workers, &failure).map_err(Fault::Resources)?;
+    let (network, keeper) = drive(&setup, doorbells, &workers, &failure)?;
 
     let bridges = Bridges::new(network.clone(), workers.pool());
     let board = bridges.board.clone();
@@ -84,49 +87,67 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let steward = Arc::new(Mutex::new(steward));
     let watched = steward.clone();
     let watcher = Ticker::start("certificates", WATCH_INTERVAL, move || watched.lock().watch_certificates());
-    let hub = network.hub.clone();
+    let (hub, clock) = (network.hub.clone(), network.clock);
     let housekeeper =
         Ticker::start("housekeeper", Duration::from_secs(1), move || critical(|| hub.keep_house(clock.now())));
     let tickers = [watcher.map_err(Fault::Resources)?, housekeeper.map_err(Fault::Resources)?];
-    let snapshots = store.as_ref().map(|store| store.snapshots.clone());
+    let (snapshots, cluster) = match &keeper {
+        Keeper::Nobody => (None, None),
+        Keeper::Store(threads) => (Some(threads.snapshots.clone()), None),
+        Keeper::Cluster(membership) => (None, Some(membership.node.clone())),
+    };
     let parts = Parts {
         network: network.clone(),
         workers: workers.pool(),
         steward: steward.clone(),
         bridges: board,
         snapshots,
+        cluster,
     };
     let admin = office.serve(&config, parts);
     info!(version = env!("CARGO_PKG_VERSION"), workers = cores, "ready");
-    Ok(Broker { addresses, failure, running: Some(Running { network, workers, steward, tickers, admin, store }) })
+    Ok(Broker { addresses, failure, running: Some(Running { network, workers, steward, tickers, admin, keeper }) })
 }
 
-/// Starts the store's threads and the central tasks.
+/// Opens the store or joins the cluster, and starts the central tasks.
 fn drive(
-    core: Core,
-    store: Option<store::Store>,
-    clock: Clock,
+    setup: &Setup,
+    doorbells: Vec<Arc<Doorbell>>,
     workers: &Workers,
     failure: &Arc<Failure>,
-) -> io::Result<(Arc<Network>, Option<store::Threads>)> {
-    let Core { hub, manager, commands, fetches } = core;
-    let (event_sender, events) = unbounded_channel();
-    let store = store.zip(hub.env.store.as_ref()).map(|(store, link)| {
-        store.spawn(
-            link.journal.clone(),
-            hub.router.retained.clone(),
-            (clock, hub.env.meters.clone()),
-            fetches,
-            event_sender,
-        )
-    });
-    let store = store.transpose()?;
-    let network = Arc::new(Network { hub, clock, urls: Mutex::default(), parting: watch::Sender::new(()) });
-
-    let pool = workers.pool();
-    pool.first().spawn(manage(manager, commands, network.clone()));
-    pool.first().spawn(dispatch(events, network.clone(), failure.clone()));
-    Ok((network, store))
+) -> Result<(Arc<Network>, Keeper), Fault> {
+    let (Config { limits, storage, .. }, pool, failure) = (&setup.config, workers.pool(), failure.clone());
+    let budget = Budget::new(limits.memory);
+    let start = |backing, now| {
+        let Core { hub, manager, commands } =
+            Core::new(limits.clone(), setup.gates(), storage.clone(), budget.clone(), doorbells, backing);
+        let network = Arc::new(Network {
+            hub,
+            clock: Clock::starting_at(now),
+            urls: Mutex::default(),
+            parting: watch::Sender::new(()),
+        });
+        pool.first().spawn(manage(manager, commands, network.clone()));
+        network
+    };
+    if let Some(plan) = &setup.cluster {
+        let (entrant, (asks, fetches)) = (Entrant::approach(plan, &storage.dir)?, unbounded_channel());
+        let network = start(Backing::Cluster(entrant.peers.clone(), asks), Timestamp::wall());
+        let membership =
+            entrant.join((network.hub.clone(), network.clock), fetches, move |cause| failure.report(cause.into()))?;
+        return Ok((network, Keeper::Cluster(membership)));
+    } else if storage.durability == Durability::Memory {
+        return Ok((start(Backing::Memory, Timestamp::wall()), Keeper::Nobody));
+    }
+    let ((store, recovered), (asks, fetches), (tells, events)) =
+        (store::open(storage, &budget)?, mpsc::channel(), unbounded_channel());
+    let now = recovered.now;
+    let network = start(Backing::Disk(recovered.into(), asks), now);
+    let Hub { env, router, .. } = &*network.hub;
+    let journal = env.store.as_ref().expect("a broker with a disk has a journal").journal.clone();
+    let threads = store.spawn(journal, router.retained.clone(), (network.clock, env.meters.clone()), fetches, tells);
+    pool.first().spawn(dispatch(events, network.clone(), failure));
+    Ok((network, Keeper::Store(threads.map_err(Fault::Resources)?)))
 }
 
 impl Broker {
@@ -138,6 +159,21 @@ impl Broker {
     /// Applies the configuration file anew, and blocks meanwhile. The log says how that went.
     pub(crate) fn reload(&self) {
         self.running.iter().for_each(|running| drop(running.steward.lock().reload()));
+    }
+
+    /// Whether the broker has failed because its cluster has gone on without it.
+    pub(crate) fn must_rejoin(&self) -> bool {
+        matches!(&*self.failure.fault.lock(), Some(Fault::Cluster(cause)) if cause.calls_for_rejoining())
+    }
+
+    /// Stops, and starts again with the configuration that is in force.
+    pub(crate) fn rejoin(mut self) -> Result<Self, Error> {
+        let Some((running, cause)) = self.running.take().zip(self.failure.fault.lock().take()) else { return Ok(self) };
+        tracing::error!(%cause, "disconnecting all clients, to join the cluster again");
+        let (setup, set_log_level) = running.steward.lock().legacy();
+        // Nothing that it still had to store would count.
+        running.stop().ok();
+        Ok(launch(setup, set_log_level)?)
     }
 
     /// Resolves once the manager and every worker have answered.
@@ -172,7 +208,7 @@ impl Drop for Broker {
 
 impl Running {
     fn stop(self) -> Result<(), Fault> {
-        let Self { network, workers, steward, tickers, admin, store } = self;
+        let Self { network, workers, steward, tickers, admin, keeper } = self;
         drop((admin, tickers, steward));
         let (hub, clock, (done, disconnected)) = (network.hub.clone(), network.clock, mpsc::channel::<()>());
         workers.pool().first().spawn(async move {
@@ -186,7 +222,11 @@ impl Running {
         drop(workers);
         hub.report_discards(clock.now());
         hub.env.store.iter().for_each(|link| link.journal.close());
-        Ok(store.map_or(Ok(()), store::Threads::join)?)
+        match keeper {
+            Keeper::Nobody => Ok(()),
+            Keeper::Store(threads) => Ok(threads.join()?),
+            Keeper::Cluster(membership) => Ok(membership.leave()?),
+        }
     }
 }
 

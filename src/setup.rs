@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::auth::{Gates, Policy, admin_token};
-use crate::bridge;
 use crate::config::{self, Config, ConfigError, Problem, Remark, remarks};
 use crate::net::{Entrance, FileFault, Revision, Tls};
+use crate::{bridge, cluster};
 
+#[derive(Clone)]
 pub(crate) struct Setup {
     pub config: Config,
     /// One for each listener.
     pub entrances: Vec<Arc<Entrance>>,
     pub bridges: Vec<Arc<bridge::Plan>>,
-    pub warnings: Vec<Problem<Remark>>,
+    pub cluster: Option<cluster::Plan>,
+    pub warnings: Arc<[Problem<Remark>]>,
 }
 
 pub(crate) type SetupError = ConfigError<Remark>;
@@ -54,6 +56,7 @@ impl Setup {
             }
         }
         let bridges = config.bridges.iter().map(|settings| bridge::Plan::load(settings, &mut errors)).collect();
+        let cluster = config.cluster.as_ref().map(|settings| cluster::Plan::load(settings, &mut errors));
         let Some(policies) = policies.ok().filter(|_| errors.is_empty()) else { return Err(ConfigError(errors)) };
 
         let lapses = loaded.iter().flat_map(|(_, tls)| tls).flat_map(|tls| tls.lapses(SystemTime::now()));
@@ -65,7 +68,7 @@ impl Setup {
                 let name = name(listener, &config.listeners[..index]);
                 Entrance::new(&name, listener.clone(), policy, tls.and_then(|(_, tls)| tls.clone()))
             });
-        Ok(Self { entrances: entrances.collect(), bridges, warnings, config })
+        Ok(Self { entrances: entrances.collect(), bridges, cluster, warnings, config })
     }
 
     pub fn gates(&self) -> Gates {

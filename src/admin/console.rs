@@ -12,6 +12,7 @@ use tokio::time::MissedTickBehavior;
 use super::api::ApiError;
 use super::history::History;
 use crate::bridge::Board;
+use crate::cluster::Node;
 use crate::hub::Hub;
 use crate::journal::Lsn;
 use crate::journal::record::Tally;
@@ -42,6 +43,7 @@ pub struct Parts {
     pub steward: Arc<Mutex<Steward>>,
     pub bridges: Arc<Board>,
     pub snapshots: Option<Snapshots>,
+    pub cluster: Option<Arc<Node>>,
 }
 
 /// What takes a look at every session to know.
@@ -106,7 +108,11 @@ impl Console {
         let Some(store) = &self.hub().env.store else { return Ok(()) };
         let waits = |waker: &_| store.journal.wake_at(lsn, || Waiter::new(waker));
         poll_fn(|cx| if waits(cx.waker()) { Poll::Pending } else { Poll::Ready(()) }).await;
-        if store.journal.committed() < lsn { Err(ApiError::Stalled) } else { Ok(()) }
+        if store.journal.committed() < lsn { Err(self.stall()) } else { Ok(()) }
+    }
+
+    pub(super) fn stall(&self) -> ApiError {
+        if self.parts.cluster.is_some() { ApiError::CutOff } else { ApiError::Stalled }
     }
 
     async fn sessions(&self) -> Result<Vec<Arc<Session>>, ApiError> {
@@ -114,7 +120,7 @@ impl Console {
         while !roll.is_complete() {
             roll = self.inspect(|manager| manager.extend(roll)).await?;
         }
-        Ok(roll.into_sessions())
+        Ok(roll.into_sessions().into_iter().filter(|session| !session.is_abroad()).collect())
     }
 
     pub(super) async fn roster(&self, continues: bool) -> Result<Roster, ApiError> {
@@ -137,6 +143,10 @@ impl Console {
         let mut survey = Survey { sessions: sessions.len() as u64, subscriptions, ..Survey::default() };
         sessions.iter().for_each(|session| survey.add(&session.client_id, session.lock().backlog()));
         groups.iter().for_each(|group| survey.add(&group.filter, group.lock().backlog()));
+        // In a cluster, the oldest node speaks for the queues that belong to none.
+        let oldest =
+            self.parts.cluster.iter().filter(|node| node.members().first().is_some_and(|(id, _)| *id == node.id));
+        oldest.flat_map(|node| node.backlogs()).for_each(|(filter, backlog)| survey.add(&filter, backlog));
         Ok(self.survey.lock().insert((self.now(), survey)).1.clone())
     }
 

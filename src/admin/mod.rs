@@ -64,6 +64,7 @@ impl Office {
             tokio::spawn(web.serve(console.clone()));
         }
         tokio::spawn(console.clone().keep_history());
+        tokio::spawn(api::answer_nodes(console.clone()));
         tokio::spawn(system::announce_figures(console.clone()));
         tokio::spawn(system::announce_news(console.clone()));
         drop(entered);

@@ -1,6 +1,7 @@
 //! One bridge's life: connect, serve, pause, and connect again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::Uri;
 use parking_lot::Mutex;
@@ -19,7 +20,7 @@ use crate::net::{Connection, Network};
 use crate::observe::{Event, clip};
 use crate::protocol::{Agreement, Client, Close, News};
 use crate::router::{Origin, Route};
-use crate::session::{LinkSettings, Session, Uplink};
+use crate::session::{Contact, LinkSettings, Session, Uplink};
 use crate::topic::TopicFilter;
 
 pub struct Task {
@@ -74,6 +75,9 @@ impl Task {
     async fn keep_connecting(&mut self) {
         let plan = self.plan.clone();
         loop {
+            while !self.is_ours().await {
+                tokio::time::sleep(STANDBY).await;
+            }
             let (limits, mut setbacks) = (self.network.hub.env.limits.load_full(), Vec::new());
             for url in &plan.settings.urls {
                 match attempt::connect(&plan, url, self.flagged.contains(url), &limits).await {
@@ -91,6 +95,14 @@ impl Task {
             }
             tokio::time::sleep(self.patience.pause(plan.settings.max_backoff, fastrand::f64())).await;
         }
+    }
+
+    /// In a cluster, only the node that holds the bridge's session connects.
+    async fn is_ours(&self) -> bool {
+        let (hub, client_id) = (&self.network.hub, self.condition.client_id.clone());
+        let Some(peers) = &hub.env.peers else { return true };
+        let held = hub.inspect(move |manager| manager.standing(&client_id).is_some()).await;
+        held == Ok(true) && peers.contact() == Contact::Close
     }
 
     async fn serve(&mut self, accepted: Accepted, url: &Uri) -> Close {
@@ -285,6 +297,9 @@ fn shown(url: &Uri) -> String {
 /// Before 5.0 a broker cannot state its window. Cloud brokers take 100, and Mosquitto drops a 21st message at QoS 2.
 const UNSTATED_WINDOW: u16 = 100;
 const UNSTATED_QOS_2_WINDOW: u16 = 20;
+
+/// How often a node looks whether a bridge has come to it.
+const STANDBY: Duration = Duration::from_millis(200);
 
 /// The most that AWS IoT Core takes.
 const FILTERS_PER_PACKET: usize = 8;

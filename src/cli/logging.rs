@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Write};
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use tracing::Dispatch;
 use tracing::field::Field;
 use tracing_subscriber::field::MakeExt;
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, filter_fn};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
@@ -34,8 +35,13 @@ fn dispatch(
         LogFormat::Text => lines.with_ansi(colour).fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
     };
+    // What matters of the NATS client's news is logged in Darter's words.
+    let own = filter_fn(|event| !event.target().starts_with("async_nats"));
     // Reloading fails only once the log itself is gone.
-    (tracing_subscriber::registry().with(filter).with(lines).into(), Box::new(move |level| drop(handle.reload(level))))
+    (
+        tracing_subscriber::registry().with(filter).with(lines.with_filter(own)).into(),
+        Arc::new(move |level| drop(handle.reload(level))),
+    )
 }
 
 /// A string field is quoted and escaped by its `Debug`. [`OneLine`] covers what arrives through `Display`.

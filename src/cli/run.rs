@@ -35,7 +35,7 @@ fn serve(setup: Setup, set_log_level: SetLogLevel) -> Result<Exit, RunError> {
     if setup.config.file.is_none() {
         explain_defaults(&setup.config);
     }
-    let broker = server::launch(setup, set_log_level).map_err(crate::Error::from)?;
+    let mut broker = server::launch(setup, set_log_level).map_err(crate::Error::from)?;
     let signal = loop {
         systemd::notify(NotifyState::Ready);
         let signal = runtime.block_on(async {
@@ -47,11 +47,15 @@ fn serve(setup: Setup, set_log_level: SetLogLevel) -> Result<Exit, RunError> {
                 _ = systemd::feed_watchdog(&broker) => None,
             }
         });
-        if signal != Some("SIGHUP") {
-            break signal;
+        match signal {
+            Some("SIGHUP") => {
+                systemd::notify(NotifyState::Reloading);
+                broker.reload();
+            }
+            Some(_) => break signal,
+            None if broker.must_rejoin() => broker = broker.rejoin()?,
+            None => break None,
         }
-        systemd::notify(NotifyState::Reloading);
-        broker.reload();
     };
     systemd::notify(NotifyState::Stopping);
     match signal {

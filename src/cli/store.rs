@@ -1,9 +1,11 @@
-//! `darter store verify` and `darter store repair`.
+//! `darter store verify`, `repair` and `migrate`.
 
 use serde_json::json;
 
-use super::{Exit, answer, remark};
+use super::{Exit, answer, misconfigured, remark};
+use crate::cluster::{self, Migrated};
 use crate::config::Config;
+use crate::setup::Setup;
 use crate::store::{self, Repair, StoreError, Summary};
 
 #[derive(clap::Args)]
@@ -21,6 +23,8 @@ enum Action {
     Verify,
     /// Save what can be saved of a damaged store, keep the original files, and say what was lost
     Repair,
+    /// Copy the store into the cluster that the configuration names
+    Migrate,
 }
 
 pub(super) fn store(config: &Config, options: &Options) -> Exit {
@@ -28,6 +32,7 @@ pub(super) fn store(config: &Config, options: &Options) -> Exit {
     let outcome = match options.action {
         Action::Verify => store::verify(dir).map(|store| (json!({ "store": store }), sound(&store))),
         Action::Repair => store::repair(dir).map(|repair| (json!(repair), repaired(&repair))),
+        Action::Migrate => return migrate(config, options),
     };
     match outcome {
         Ok((mut object, _)) if options.json => {
@@ -36,6 +41,33 @@ pub(super) fn store(config: &Config, options: &Options) -> Exit {
         }
         Ok((_, text)) => answer(format_args!("{}: {text}", dir.display()), Exit::Success),
         Err(error) => failed(&error, options),
+    }
+}
+
+fn migrate(config: &Config, options: &Options) -> Exit {
+    let plan = match Setup::of(config.clone()) {
+        Ok(setup) => setup.cluster,
+        Err(error) => return misconfigured(error),
+    };
+    let Some(plan) = plan else {
+        remark("error", "the configuration has no [cluster] table, so there is no cluster to copy the store into");
+        return Exit::Misconfigured;
+    };
+    match cluster::migrate(&plan, &config.storage) {
+        Ok(counts) if options.json => answer(json!(counts), Exit::Success),
+        Ok(Migrated { sessions, queued, retained }) => {
+            let name = &plan.settings.name;
+            let counts = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
+            answer(
+                format_args!("copied into the cluster {name}; the store itself is as it was\n{counts}"),
+                Exit::Success,
+            )
+        }
+        Err(error) if options.json => answer(json!({ "error": error.to_string() }), Exit::Failure),
+        Err(error) => {
+            remark("error", error);
+            Exit::Failure
+        }
     }
 }
 

@@ -34,6 +34,7 @@ impl ReasonCode {
     pub const PACKET_TOO_LARGE: Self = Self(0x95);
     pub const QUOTA_EXCEEDED: Self = Self(0x97);
     pub const ADMINISTRATIVE_ACTION: Self = Self(0x98);
+    pub const USE_ANOTHER_SERVER: Self = Self(0x9C);
     pub const MAXIMUM_CONNECT_TIME: Self = Self(0xA0);
 
     pub fn is_failure(self) -> bool {

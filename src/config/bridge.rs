@@ -117,7 +117,7 @@ impl Bridge {
 }
 
 impl ClientTls {
-    fn read(table: &mut Table) -> Self {
+    pub(super) fn read(table: &mut Table) -> Self {
         let (cert, key) = (table.get("cert", path(table.folder())), table.get("key", path(table.folder())));
         for (one, other) in
             [("cert", "key"), ("key", "cert")].into_iter().filter(|(one, other)| table.has(one) && !table.has(other))

@@ -3,6 +3,7 @@
 mod admin;
 mod auth;
 mod bridge;
+mod cluster;
 mod dedup;
 mod limits;
 mod listener;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 pub(crate) use self::admin::Admin;
 pub(crate) use self::auth::{Auth, Claims, Http, Jwt, Secret, SessionOwner};
 pub(crate) use self::bridge::{Bridge, ClientTls, is_secure};
+pub(crate) use self::cluster::Cluster;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::listener::{Bind, Listener, NameField, Origins, Tls};
 pub(crate) use self::log::{Log, LogFormat};
@@ -40,6 +42,7 @@ pub struct Config {
     pub(crate) storage: Storage,
     pub(crate) admin: Option<Admin>,
     pub(crate) bridges: Vec<Bridge>,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) dedup: Vec<Arc<crate::dedup::Rule>>,
     pub(crate) log: Log,
     /// The file that this was read from, if any.
@@ -82,21 +85,26 @@ impl Config {
             ("storage.session_quota", *session_quota != new.storage.session_quota),
             ("storage.overflow", *overflow != new.storage.overflow),
             ("admin", self.admin != new.admin),
+            ("cluster", self.cluster != new.cluster),
             ("log.format", self.log.format != new.log.format),
         ];
         changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting))
     }
 
     fn read(root: &mut Table) -> Self {
-        root.unsupported("cluster");
         let auth = root.table_or_empty("auth", Auth::read);
         let (listeners, storage) = (Listener::read_all(root, &auth), root.table_or_empty("storage", Storage::read));
+        let cluster = root.table("cluster", Cluster::read);
+        if cluster.is_some() && storage.durability != Durability::Fsync {
+            root.warn("cluster", Warning::DurabilityInCluster);
+        }
         Self {
             admin: root.table("admin", |table| Admin::read(table, &storage.dir, &listeners)),
             listeners,
             limits: root.table_or_empty("limits", Limits::read),
             storage,
             bridges: Bridge::read_all(root),
+            cluster,
             dedup: dedup::read_all(root),
             log: root.table_or_empty("log", Log::read),
             file: None,
@@ -113,6 +121,7 @@ impl Default for Config {
             storage: Storage::default(),
             admin: Some(Admin::local(&Storage::default().dir)),
             bridges: Vec::new(),
+            cluster: None,
             dedup: Vec::new(),
             log: Log::default(),
             file: None,

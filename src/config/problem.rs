@@ -76,8 +76,6 @@ pub(crate) enum Fault {
     Exclusive(&'static str, &'static str),
     #[error("{0} needs {1}")]
     Needs(&'static str, &'static str),
-    #[error("{0} is not supported by this version of Darter")]
-    Unsupported(String),
     #[error("{key} {cause}")]
     Value { key: String, cause: BadValue },
     #[error("there is no listener; add a [[listener]] table with, for example, bind = \"127.0.0.1:1883\"")]
@@ -121,4 +119,6 @@ pub(crate) enum Warning {
     PasswordsInClear,
     #[error("the admin token will cross the network unencrypted; add [admin.tls]")]
     TokenInClear,
+    #[error("storage.durability has no effect in a cluster; the NATS servers' sync_interval decides that")]
+    DurabilityInCluster,
 }

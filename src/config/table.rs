@@ -138,13 +138,6 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Refuses a key that belongs to a feature which this version lacks.
-    pub fn unsupported(&mut self, key: &'static str) {
-        if self.ask(key).is_some() {
-            self.fault(key, Fault::Unsupported(self.path_of(key)));
-        }
-    }
-
     pub fn has(&self, key: &str) -> bool {
         self.entries.contains_key(key)
     }

@@ -56,7 +56,9 @@ fn each_fault_names_its_line_and_cause() {
         ("[auth]\njwt = { secret_file = 'a', secret_env = 'B' }", "give either secret_file or secret_env"),
         ("[auth.http]\nlogin_url = 'https://a:b@localhost/'", "auth.http.login_url must be an http:// or https:// URL"),
         ("[listener.auth]\nsession_owner = 'me'", "listener.auth.session_owner must be one of"),
-        ("\n[cluster]", "cluster is not supported"),
+        ("\n[cluster]", "cluster.nats is missing"),
+        ("[cluster]\nnats = ['nats://me:secret@localhost']", "cluster.nats must be a list of nats:// or tls:// URLs"),
+        ("[cluster]\nname = 'a.b'\nnats = ['nats://localhost']", "cluster.name must be up to 64 ASCII letters"),
         ("[log]\nlevel = info", "not valid TOML"),
     ];
     for (text, message) in cases {

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use super::{FakeDisk, StoreError};
 use crate::auth::{Address, Identity, Pass, Peer};
 use crate::budget::Budget;
 use crate::config::{Config, Durability};
-use crate::hub::{Core, Hub};
+use crate::hub::{Backing, Core, Hub};
+use crate::journal::Fetch;
 use crate::manager::{Attached, Command, Roll, Unattached};
 use crate::protocol::{Client, Close, Handshake, Hello, Scene};
 use crate::router::{Dispatch, deliver_fetched};
@@ -26,6 +27,7 @@ use crate::time::Timestamp;
 
 pub struct Node {
     core: Core,
+    fetches: mpsc::Receiver<Fetch>,
     store: Option<(Writer, Archive)>,
     events: VecDeque<Event>,
     connections: BTreeMap<usize, (Stage, Arc<Bell>)>,
@@ -65,12 +67,14 @@ impl Node {
         let open = || store::open_on(Arc::new(disk.clone()), &storage, &budget, wall, 1024);
         let (store, recovered) = is_stored.then(open).transpose()?.unzip();
         let at = Moment { now: recovered.as_ref().map_or(wall, |recovered| recovered.now), wall };
-        let core = Core::new(limits, load(config).gates(), storage, budget, Vec::new(), recovered);
+        let (asks, fetches) = mpsc::channel();
+        let backing = recovered.map_or(Backing::Memory, |recovered| Backing::Disk(recovered.into(), asks));
+        let core = Core::new(limits, load(config).gates(), storage, budget, Vec::new(), backing);
         core.hub.env.dedup.store(config.dedup.clone().into());
         let halves = store.zip(core.hub.env.store.as_ref());
         let store =
             halves.map(|(store, link)| store.start(link.journal.clone(), core.hub.router.retained.clone(), at.now));
-        Ok(Self { store: store.transpose()?, core, events: VecDeque::new(), connections: BTreeMap::new(), at })
+        Ok(Self { store: store.transpose()?, core, fetches, events: VecDeque::new(), connections: BTreeMap::new(), at })
     }
 
     pub fn reload(&mut self, config: &Config) {
@@ -133,7 +137,7 @@ impl Node {
     }
 
     pub fn manage(&mut self) -> bool {
-        let Core { hub, manager, commands, .. } = &mut self.core;
+        let Core { hub, manager, commands } = &mut self.core;
         let is_due = !commands.is_empty() || manager.next_deadline() <= self.at.now;
         manager.handle(|| commands.try_recv().ok(), &hub.router, &mut hub.turn(self.at.now));
         is_due
@@ -148,7 +152,7 @@ impl Node {
     }
 
     pub fn fetch(&mut self) -> Result<bool, StoreError> {
-        let (Some((_, archive)), Ok(fetch)) = (&mut self.store, self.core.fetches.try_recv()) else { return Ok(false) };
+        let (Some((_, archive)), Ok(fetch)) = (&mut self.store, self.fetches.try_recv()) else { return Ok(false) };
         self.events.push_back(Event::Fetched(archive.serve(fetch, self.at.now)?));
         Ok(true)
     }

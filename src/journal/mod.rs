@@ -4,6 +4,7 @@
 
 mod batch;
 mod fetch;
+mod note;
 pub mod record;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,6 +15,7 @@ use parking_lot::{Condvar, Mutex};
 
 pub use self::batch::{Batch, FRAME_HEADER, parse_header};
 pub use self::fetch::{Fetch, Fetched, Wanted};
+pub use self::note::{NodeId, Note, Share};
 pub use self::record::{Lsn, Record, SessionId};
 use crate::wake::{Waiter, Wakes};
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Note;
 use crate::message::{MessageRef, PacketId, SubscriptionOptions, Terms};
 use crate::time::Timestamp;
 
@@ -58,6 +59,8 @@ pub enum Record<'a> {
     },
     /// The request id of a message that no stored queue needs.
     Request(Request),
+    /// Only the journal of a cluster's node has these.
+    Note(#[serde(borrow)] Note<'a>),
 }
 
 impl Record<'_> {
@@ -202,11 +205,15 @@ impl Extent {
     }
 
     pub fn push(&mut self, lsn: Lsn, message: &MessageRef<'_>) {
+        self.add(lsn, message.size(), message.received);
+    }
+
+    pub fn add(&mut self, lsn: Lsn, size: usize, received: Timestamp) {
         if self.is_empty() {
-            *self = Self { after: Lsn(lsn.0.saturating_sub(1)), since: message.received, ..Self::default() };
+            *self = Self { after: Lsn(lsn.0.saturating_sub(1)), since: received, ..Self::default() };
         }
         self.last = lsn;
-        self.tally.add(Tally::one(message.size()));
+        self.tally.add(Tally::one(size));
     }
 
     /// Removes the entries up to `through`, which `tally` counts.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::{Registration, Shift, Wish};
 use crate::auth::Pass;
 use crate::codec::RetainHandling;
+use crate::journal::Note;
+use crate::mapping::BRIDGE_ID_PREFIX;
 use crate::message::SubscriptionOptions;
 use crate::observe::{Ending, Refused};
 use crate::session::{Lifetime, Session};
@@ -13,27 +15,43 @@ use crate::session::{Lifetime, Session};
 pub type Outpost = (Arc<str>, Vec<(Box<str>, SubscriptionOptions)>);
 
 impl Shift<'_, '_> {
-    /// The session of a bridge that is not among `outposts` takes no more messages, and stays only if it holds some.
+    /// In a cluster, a node that does not hold a bridge's session waits in line for it.
     pub(super) fn set_bridges(&mut self, outposts: Vec<Outpost>) {
-        let is_gone = |id: &&Arc<str>| outposts.iter().all(|(other, _)| other != *id);
-        for client_id in Vec::from_iter(self.manager.clients.bridges().filter(is_gone).cloned()) {
-            let session = self.establish(&client_id, Vec::new());
-            let (backlog, is_online) = (|| session.lock().backlog(), session.lock().is_online());
-            match backlog().queued.count + backlog().in_flight as u64 {
-                0 if !is_online => self.end(&client_id, Ending::Deleted),
-                0 => {}
-                messages => {
-                    let advice = "configure it again to send them, or run `darter sessions delete`";
-                    tracing::warn!(
-                        client = &*client_id,
-                        messages,
-                        advice,
-                        "a bridge that was removed still holds messages"
-                    );
-                }
+        let mut all = Vec::from_iter(outposts.iter().map(|(client_id, _)| client_id.clone()));
+        for client_id in Vec::from_iter(all.iter().filter(|client_id| !self.holds(client_id))) {
+            self.turn.note(Note::Claim { client_id, user: None, address: None });
+        }
+        let gone = self.manager.clients.bridges().filter(|client_id| !all.contains(client_id));
+        all.splice(..0, Vec::from_iter(gone.cloned()));
+        self.manager.claims.outposts = outposts;
+        for client_id in &all {
+            self.tend_bridge(client_id);
+            self.reconsider(client_id);
+        }
+    }
+
+    /// The session of a bridge that is not configured takes no more messages, and stays only if it holds some.
+    pub(super) fn tend_bridge(&mut self, client_id: &Arc<str>) {
+        if !client_id.starts_with(BRIDGE_ID_PREFIX) || !self.holds(client_id) || self.must_yield(client_id) {
+            return;
+        } else if let Some((_, filters)) = self.manager.claims.outposts.iter().find(|(bridge, _)| bridge == client_id) {
+            return drop(self.establish(client_id, filters.clone()));
+        }
+        let session = self.establish(client_id, Vec::new());
+        let (backlog, is_online) = (|| session.lock().backlog(), session.lock().is_online());
+        match backlog().queued.count + backlog().in_flight as u64 {
+            0 if !is_online => self.end(client_id, Ending::Deleted),
+            0 => {}
+            messages => {
+                let advice = "configure it again to send them, or run `darter sessions delete`";
+                tracing::warn!(
+                    client = &**client_id,
+                    messages,
+                    advice,
+                    "a bridge that was removed still holds messages"
+                );
             }
         }
-        outposts.into_iter().for_each(|(client_id, filters)| drop(self.establish(&client_id, filters)));
     }
 
     /// Makes sure that the session exists, with just these subscriptions.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::{Manager, Outpost};
+use super::{Manager, Outpost, Update};
 use crate::auth::{Denial, Pass};
 use crate::codec::{ReasonCode, RetainHandling};
 use crate::journal::Lsn;
@@ -22,6 +22,8 @@ pub enum Command {
     /// Ends a session for an operator. Answers with the position that makes that last.
     Delete(Arc<str>, oneshot::Sender<Lsn>),
     SetBridges(Vec<Outpost>),
+    /// The sender is dropped once they are in force.
+    Follow(Vec<Update>, oneshot::Sender<()>),
     /// Closes every connection and admits no more. Answers once the last has detached.
     Shutdown(oneshot::Sender<()>),
 }
@@ -66,6 +68,8 @@ pub enum Unavailable {
     ShuttingDown,
     #[error("the store cannot write, so no session can be kept; free some space on its disk")]
     StoreStalled,
+    #[error("this node has lost the rest of its cluster")]
+    CutOff,
     #[error("the persistent sessions and large Wills together are as large as limits.max_sessions_size allows")]
     NoRoom,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Shift, WORK_PER_TURN, Will};
+use super::{Filters, Shift, WORK_PER_TURN, Will};
 use crate::auth::Access;
 use crate::journal::record::Receipt;
 use crate::journal::{Lsn, Record};
@@ -46,10 +46,7 @@ impl Shift<'_, '_> {
         if subscriptions > 0 || cause != Ending::WithConnection {
             self.turn.env.recorder.record(client_id, self.turn.now, Event::SessionEnded { cause, subscriptions });
         }
-        // Groups are left first, so that a successor does not find one with the queue that ends here.
-        let mut filters = std::mem::take(&mut registration.filters).into_list();
-        let first = filters.drain(subscriptions.saturating_sub(REMOVED_AT_ONCE)..);
-        first.for_each(|filter| self.remove_subscription(&session, &filter));
+        let filters = self.remove_first(&session, std::mem::take(&mut registration.filters));
         let lingers = !filters.is_empty();
         if !lingers {
             self.return_debts(&session);
@@ -64,11 +61,20 @@ impl Shift<'_, '_> {
         if session.is_durable() {
             self.turn.require_commit();
         }
-        if lingers {
-            self.manager.remains.push_back((session, filters));
-        } else {
+        // A cluster knows one session for each client id.
+        if !lingers || self.turn.is_clustered() {
             session.lock().end(self.turn);
         }
+        self.manager.remains.extend(lingers.then_some((session, filters)));
+    }
+
+    /// Removes as many subscriptions as one turn may, and returns the rest. Groups are left first, so that a successor
+    /// does not find one with the queue that ends here.
+    pub(super) fn remove_first(&mut self, session: &Session, filters: Filters) -> Vec<Box<str>> {
+        let mut filters = filters.into_list();
+        let first = filters.drain(filters.len().saturating_sub(REMOVED_AT_ONCE)..);
+        first.for_each(|filter| self.remove_subscription(session, &filter));
+        filters
     }
 
     /// Goes on with ending sessions that had too many subscriptions for one turn.
@@ -93,7 +99,7 @@ impl Shift<'_, '_> {
 
     /// Ends a session, once its connection has let go if it has one. The reply is dropped if there is no session.
     pub(super) fn delete(&mut self, client_id: &Arc<str>, reply: oneshot::Sender<Lsn>) {
-        let Some(known) = self.manager.clients.get(client_id) else { return };
+        let Some(known) = self.manager.clients.get(client_id).filter(|_| self.holds(client_id)) else { return };
         if known.offline_since.is_none() {
             known.session.lock().evict(Eviction::Kicked, self.turn);
             self.manager.doomed.insert(client_id.clone(), reply);

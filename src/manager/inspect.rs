@@ -64,8 +64,9 @@ impl Manager {
         self.subscribed.count
     }
 
+    /// `None` for a session that another node holds, too.
     pub fn standing(&self, client_id: &str) -> Option<Standing> {
-        self.clients.get(client_id).map(|known| Standing {
+        self.clients.get(client_id).filter(|known| !known.session.is_abroad()).map(|known| Standing {
             session: known.session.clone(),
             expiry: known.expiry,
             offline_since: known.offline_since,

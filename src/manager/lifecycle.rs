@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::command::Farewell;
-use super::{Attach, Attached, Registration, Shift, Tenure, Unattached, Unavailable, Will};
+use super::{Attach, Attached, Deferred, Registration, Shift, Tenure, Unattached, Unavailable, Will};
 use crate::auth::{Pass, Renewal};
-use crate::journal::Health;
 use crate::journal::record::WillRef;
+use crate::journal::{Health, Note};
 use crate::observe::{Ending, Event, Party, Visit, short};
-use crate::session::{Environment, Eviction, Lifetime, Session, Turn};
+use crate::session::{Contact, Environment, Eviction, Lifetime, Session, Turn};
 use crate::time::Timestamp;
 
 impl Shift<'_, '_> {
@@ -19,6 +19,8 @@ impl Shift<'_, '_> {
         let holder = self.manager.clients.get(&attach.client_id);
         if attach.reply.is_closed() {
             return;
+        } else if result.is_ok() && !self.holds(&attach.client_id) {
+            return self.claim(attach);
         } else if let Some(holder) = holder.filter(|holder| result.is_ok() && holder.offline_since.is_none()) {
             // [MQTT-3.1.4-3]. The old task lets go within a turn, whatever the state of its socket.
             holder.session.lock().evict(Eviction::TakenOver, self.turn);
@@ -40,18 +42,20 @@ impl Shift<'_, '_> {
             let registration = self.manager.clients.get_or_insert(&client_id, || {
                 Registration::new(Session::new(id, client_id.clone(), lifetime, pass.clone()))
             });
-            self.manager.registered -= u64::from(registration.weight);
-            registration.weight = weight(&client_id, &pass, expiry, will.as_deref());
-            self.manager.registered += u64::from(registration.weight);
+            registration.reweigh(weight(&client_id, &pass, expiry, will.as_deref()), &mut self.manager.registered);
             registration.session.lock().set_pass(pass);
             // This cancels a Will whose delay is still running [MQTT-3.1.3-9].
             (registration.expiry, registration.offline_since, registration.will) = (expiry, None, will);
             let session = registration.session.clone();
-            if session.is_durable() || (registration.will.is_some() && self.turn.health() != Health::Stalled) {
+            let is_recorded = self.turn.records(&session);
+            if is_recorded || (registration.will.is_some() && self.turn.health() != Health::Stalled) {
                 registration.describe(self.turn);
             }
-            if session.is_durable() {
+            if is_recorded {
                 self.turn.require_commit();
+            }
+            if self.turn.is_clustered() {
+                self.turn.note(Note::Online { session: session.id, window: link.window });
             }
             let (since, serial, version) = (self.turn.now, self.turn.env.recorder.serial(), link.version);
             let visit = Visit { since, serial, version, keep_alive, clean_start, session_present };
@@ -63,11 +67,15 @@ impl Shift<'_, '_> {
             let tenure = Tenure { session, farewell: Farewell::default(), commands };
             Attached { tenure, session_present, barrier: self.turn.barrier() }
         });
-        // If the connection has gone by now, dropping the tenure detaches it.
-        drop(reply.send(attached));
+        match attached {
+            // Until they know, other nodes send its QoS 0 messages to where it was.
+            Ok(attached) if attached.session_present => self.answer_when_synced(Deferred::Attached(reply, attached)),
+            // If the connection has gone by now, dropping the tenure detaches it.
+            attached => drop(reply.send(attached)),
+        }
     }
 
-    fn note_takeover(&self, client_id: &Arc<str>, holder: Party, newcomer: Party) {
+    pub(super) fn note_takeover(&self, client_id: &Arc<str>, holder: Party, newcomer: Party) {
         let Environment { recorder, meters, faults, .. } = self.turn.env;
         meters.takeovers.add(1);
         recorder.record(
@@ -87,6 +95,8 @@ impl Shift<'_, '_> {
         let needs_store = attach.expiry > 0 || holder.is_some_and(|holder| holder.is_durable());
         if self.manager.closing {
             return Err(Unattached::Unavailable(Unavailable::ShuttingDown));
+        } else if self.turn.env.peers.as_ref().is_some_and(|peers| peers.contact() >= Contact::Lost) {
+            return Err(Unattached::Unavailable(Unavailable::CutOff));
         } else if needs_store && self.turn.health() == Health::Stalled {
             return Err(Unattached::Unavailable(Unavailable::StoreStalled));
         }
@@ -124,13 +134,22 @@ impl Shift<'_, '_> {
             self.delete(client_id, reply);
         }
         self.settle(client_id);
+        if self.must_yield(client_id) {
+            self.reconsider(client_id);
+        }
+        self.admit_contenders(client_id);
+        self.register_debts(session);
+        self.release_if_member(client_id);
+        self.reconsider(client_id);
+    }
+
+    pub(super) fn admit_contenders(&mut self, client_id: &Arc<str>) {
         let mut contenders = self.manager.contenders.remove(client_id).unwrap_or_default();
         while let Some(contender) = contenders.pop_front() {
             self.attach(contender);
             // One that has to wait has asked the new holder to go, and the rest need not ask again.
             self.manager.contenders.get_mut(client_id).into_iter().for_each(|waiting| waiting.append(&mut contenders));
         }
-        self.register_debts(session);
     }
 
     /// Returns whether the client id has a session.
@@ -143,6 +162,12 @@ impl Shift<'_, '_> {
 impl Registration {
     pub(super) fn new(session: Arc<Session>) -> Self {
         Self { session, filters: Default::default(), expiry: 0, weight: 0, offline_since: None, will: None }
+    }
+
+    /// `total` is the sum of all weights.
+    pub(super) fn reweigh(&mut self, weight: u32, total: &mut u64) {
+        *total = *total - u64::from(self.weight) + u64::from(weight);
+        self.weight = weight;
     }
 
     pub(super) fn ends_at(&self) -> Timestamp {

@@ -1,7 +1,9 @@
 //! The session and Will manager. It alone orders what happens to a client id: connecting, taking over, subscribing,
 //! disconnecting and expiring. No I/O; it is handed commands and the time.
 
+mod abroad;
 mod bridges;
+mod claims;
 mod clients;
 mod command;
 mod ending;
@@ -17,7 +19,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+pub use self::abroad::{Foreigner, Update};
 pub use self::bridges::Outpost;
+pub use self::claims::Grant;
+use self::claims::{Claims, Deferred};
 use self::clients::Clients;
 pub use self::command::{Answer, Attach, Attached, Command, Rejection, Tenure, Unattached, Unavailable, Will, Wish};
 use self::filters::Filters;
@@ -45,6 +50,8 @@ pub struct Manager {
     registered: u64,
     /// Of all subscriptions.
     subscribed: Tally,
+    /// Used only in a cluster.
+    claims: Claims,
     last_id: u64,
     online: usize,
     closing: bool,
@@ -83,6 +90,7 @@ impl Manager {
             let due = shift.manager.deadlines.first().filter(|(deadline, _)| *deadline <= shift.turn.now);
             let Some((_, client_id)) = due.cloned() else { break };
             shift.settle(&client_id);
+            shift.reconsider(&client_id);
         }
         shift.clear_remains();
         // However long the deadlines took, the first command is taken.
@@ -96,11 +104,24 @@ impl Manager {
             match command {
                 Command::Attach(attach) => shift.attach(attach),
                 Command::Detach(session, farewell) => shift.detach(&session, farewell),
-                // A connection that has stopped listening sends `Detach` next.
-                Command::Subscribe(session, wishes, reply) => drop(reply.send(shift.subscribe(&session, wishes))),
-                Command::Unsubscribe(session, filters, reply) => drop(reply.send(shift.unsubscribe(&session, filters))),
+                Command::Subscribe(session, wishes, reply) => {
+                    let replayed = wishes.iter().filter(|_| shift.turn.is_clustered()).map(|wish| wish.filter.clone());
+                    let (replayed, answer) = (replayed.collect(), shift.subscribe(&session, wishes));
+                    shift.answer_when_synced(Deferred::Answer(reply, answer, session, replayed));
+                }
+                Command::Unsubscribe(session, filters, reply) => {
+                    let answer = shift.unsubscribe(&session, filters);
+                    shift.answer_when_synced(Deferred::Answer(reply, answer, session, Vec::new()));
+                }
+                Command::Follow(updates, _done) => updates.into_iter().for_each(|update| {
+                    shift.turn.work += STEP;
+                    shift.follow(update);
+                }),
                 Command::Inspect(look) => look(shift.manager),
-                Command::Delete(client_id, reply) => shift.delete(&client_id, reply),
+                Command::Delete(client_id, reply) => {
+                    shift.delete(&client_id, reply);
+                    shift.reconsider(&client_id);
+                }
                 Command::SetBridges(outposts) => shift.set_bridges(outposts),
                 Command::Shutdown(reply) => shift.close(reply),
             }
@@ -126,10 +147,15 @@ impl Manager {
 impl Shift<'_, '_> {
     fn close(&mut self, reply: oneshot::Sender<()>) {
         (self.manager.closing, self.manager.closed) = (true, Some(reply));
+        self.stop_waiting(Unavailable::ShuttingDown);
+        self.evict_all(&Eviction::ShuttingDown);
+    }
+
+    fn evict_all(&mut self, eviction: &Eviction) {
         for registration in
             self.manager.clients.parts().flatten().filter(|registration| registration.offline_since.is_none())
         {
-            registration.session.lock().evict(Eviction::ShuttingDown, self.turn);
+            registration.session.lock().evict(eviction.clone(), self.turn);
         }
     }
 }

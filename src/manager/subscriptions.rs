@@ -42,14 +42,17 @@ impl Shift<'_, '_> {
         if !existed {
             self.manager.subscribed.add(weight(filter));
         }
-        if session.is_durable() {
+        if self.turn.records(session) {
             self.turn.stage(&Record::Subscribe { session: session.id, filter, options });
         }
         if let Some(group) = self.add_subscription(session, parsed, options) {
             group.lock().collect_debts(self.turn);
         } else {
             // Publishers are locked out, so what is retained after this version reaches the subscription live.
-            let (version, mut session) = (self.router.retained_for(parsed).read().version(), session.lock());
+            // In a cluster, that holds only once the other nodes have heard of it.
+            let version =
+                if self.turn.is_clustered() { u64::MAX } else { self.router.retained_for(parsed).read().version() };
+            let mut session = session.lock();
             let unfinished = if existed { session.cancel_replay(filter) } else { None };
             // [MQTT-3.3.1-9] [MQTT-3.3.1-10] [MQTT-3.3.1-11]
             let replays =
@@ -69,7 +72,7 @@ impl Shift<'_, '_> {
             let registration = self.manager.clients.get_mut(&session.client_id);
             let existed = registration.is_some_and(|registration| registration.filters.remove(filter));
             if existed {
-                if session.is_durable() {
+                if self.turn.records(session) {
                     self.turn.stage(&Record::Unsubscribe { session: session.id, filter });
                 }
                 self.remove_subscription(session, filter);
@@ -81,7 +84,7 @@ impl Shift<'_, '_> {
     }
 
     fn answer(&mut self, session: &Arc<Session>, outcomes: Vec<Result<ReasonCode, (Box<str>, Rejection)>>) -> Answer {
-        if session.is_durable() {
+        if self.turn.records(session) {
             session.lock().flush(self.turn);
             self.turn.require_commit();
         }

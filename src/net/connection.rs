@@ -242,7 +242,7 @@ mod tests {
     use super::*;
     use crate::auth::{Gates, Pass};
     use crate::budget::Budget;
-    use crate::hub::Core;
+    use crate::hub::{Backing, Core};
     use crate::protocol::Handshake;
     use crate::time::Clock;
 
@@ -257,8 +257,8 @@ mod tests {
     #[tokio::test]
     async fn a_panic_in_a_transport_ends_its_connection_alone_and_publishes_the_will() {
         let (limits, storage, now) = Default::default();
-        let core = Core::new(limits, Gates::default(), storage, Budget::new(u64::MAX), Vec::new(), None);
-        let Core { hub, mut manager, mut commands, .. } = core;
+        let core = Core::new(limits, Gates::default(), storage, Budget::new(u64::MAX), Vec::new(), Backing::Memory);
+        let Core { hub, mut manager, mut commands } = core;
         let mut manage = || manager.handle(|| commands.try_recv().ok(), &hub.router, &mut hub.turn(now));
         let mut handshake = Handshake::default();
         let connect = b"\x10\x13\0\x04MQTT\x04\x26\0\0\0\x01c\0\x01w\0\x01x";

@@ -70,6 +70,13 @@ impl RuntimeThread {
         })?;
         Ok(Self { handle, thread: Some((stop, thread)) })
     }
+
+    /// Runs a task there, and blocks until it has ended. The caller may be in a runtime of its own.
+    pub fn wait_for<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
+        let (finish, outcome) = std::sync::mpsc::channel();
+        self.handle.spawn(async move { finish.send(task.await).ok() });
+        outcome.recv().expect("the thread outlives this borrow, and the task does not panic")
+    }
 }
 
 impl Drop for RuntimeThread {

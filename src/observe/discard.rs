@@ -34,6 +34,7 @@ reasons! {
     Duplicate "duplicate" "their request id had been seen on the same topic; see [[dedup]]",
     Unmapped "unmapped" "no rule of the bridge gives them a valid topic at the remote end",
     Missing "missing" "not found in the store; run `darter store verify`",
+    InTransit "in_transit" "QoS 0 that was lost between two nodes of the cluster",
 }
 
 impl Discard {

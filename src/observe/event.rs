@@ -55,6 +55,10 @@ pub enum Event {
         cause: Ending,
         subscriptions: usize,
     },
+    /// The session has come to this node from one that is no longer in the cluster.
+    Adopted {
+        node: Box<str>,
+    },
     BridgeUp {
         url: Box<str>,
     },
@@ -121,6 +125,7 @@ impl Event {
             Self::SentRetained { .. } => "sent_retained",
             Self::WillPublished { .. } => "will_published",
             Self::SessionEnded { .. } => "session_ended",
+            Self::Adopted { .. } => "adopted",
             Self::BridgeUp { .. } => "bridge_up",
             Self::BridgeTrouble { .. } => "bridge_trouble",
         }
@@ -149,6 +154,7 @@ impl Event {
             Self::Discarded { example, .. } => example.as_deref().map_or(0, str::len),
             Self::SentRetained { filter, topic, publisher, .. } => filter.len() + topic.len() + publisher.len(),
             Self::WillPublished { topic: text, .. }
+            | Self::Adopted { node: text }
             | Self::BridgeUp { url: text }
             | Self::BridgeTrouble { cause: text } => text.len(),
             Self::Resent { .. } | Self::SessionEnded { .. } => 0,
@@ -181,6 +187,7 @@ impl Display for Event {
             }
             Self::Resent { count } => write!(f, "{count} unacknowledged, to be sent again with DUP"),
             Self::SentRetained { filter, count, .. } => write!(f, "{count} retained sent for {filter}"),
+            Self::Adopted { node } => write!(f, "its node, {node}, left the cluster, and another took the session"),
             Self::BridgeUp { url } => write!(f, "connected to {url}"),
             Self::BridgeTrouble { cause } => cause.fmt(f),
             Self::WillPublished { topic, .. } => write!(f, "Will published to {topic}"),

@@ -72,6 +72,8 @@ pub enum Close {
     Refused(Shortage),
     #[error("the store cannot write, so nothing can be acknowledged; free some space on its disk")]
     StoreStalled,
+    #[error("this node has lost the rest of its cluster")]
+    CutOff,
     #[error("there is no memory for a large packet, a long aliased topic or so many filters; see limits.memory")]
     NoMemory,
     #[error("the client keeps sending but does not read its acknowledgements")]
@@ -129,7 +131,8 @@ impl Close {
             Self::Kicked => ReasonCode::ADMINISTRATIVE_ACTION,
             Self::TakenOver => ReasonCode::SESSION_TAKEN_OVER,
             Self::Unavailable(Unavailable::ShuttingDown) => ReasonCode::SERVER_SHUTTING_DOWN,
-            Self::Unavailable(Unavailable::StoreStalled) => ReasonCode::SERVER_UNAVAILABLE,
+            Self::CutOff => ReasonCode::USE_ANOTHER_SERVER,
+            Self::Unavailable(Unavailable::StoreStalled | Unavailable::CutOff) => ReasonCode::SERVER_UNAVAILABLE,
             Self::Denied(denial) => ReasonCode(denial.reason_code()),
             Self::Revoked(_) | Self::SystemWill => ReasonCode::NOT_AUTHORIZED,
             Self::TokenExpired => ReasonCode::MAXIMUM_CONNECT_TIME,
@@ -195,6 +198,7 @@ impl From<Eviction> for Close {
     fn from(eviction: Eviction) -> Self {
         match eviction {
             Eviction::Kicked => Self::Kicked,
+            Eviction::CutOff => Self::CutOff,
             Eviction::TakenOver => Self::TakenOver,
             Eviction::ShuttingDown => Unavailable::ShuttingDown.into(),
             Eviction::Revoked(denial) => Self::Revoked(denial),

@@ -86,7 +86,7 @@ impl Client {
         self.framer = framer;
 
         let turn = &mut *scene.turn;
-        if released && self.tenure.session.is_durable() {
+        if released && self.tenure.session.lock().is_journaled() {
             // PUBREL may go only once a crash can no longer bring the PUBLISH back.
             critical(|| self.tenure.session.lock().flush(turn));
             turn.require_commit();

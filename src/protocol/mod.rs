@@ -266,7 +266,7 @@ impl Client {
     fn set_alarm(&mut self, lsn: Lsn, cx: &Context<'_>, turn: &Turn<'_>) -> Result<bool, Close> {
         let Some(journal) = turn.journal().filter(|journal| journal.committed() < lsn) else { return Ok(false) };
         if journal.health() == Health::Stalled {
-            return Err(Close::StoreStalled);
+            return Err(if turn.is_clustered() { Close::CutOff } else { Close::StoreStalled });
         }
         let is_set = journal.committed() < self.alarm && self.alarm <= lsn;
         if !is_set {

@@ -19,7 +19,7 @@ use crate::config::Overflow;
 use crate::critical::critical;
 use crate::dedup::{self, Requests};
 use crate::journal::record::{Receipt, Recipient, Request};
-use crate::journal::{Health, Lsn, Record, SessionId, Urgency};
+use crate::journal::{Health, Lsn, Note, Record, SessionId, Share, Urgency};
 use crate::mapping::BRIDGE_ID_PREFIX;
 use crate::message::{MessageRef, Parcel, QoS, Terms};
 use crate::retained::{Entry, Retained};
@@ -120,7 +120,10 @@ impl Router {
             routed.not_retained = self.retain(&message, origin, turn)?;
         }
         turn.work += route.width();
-        let mut stored = SmallVec::new();
+        // Only the cluster knows whether another node has just taken the same request.
+        let (is_clustered, request) = (turn.is_clustered(), request());
+        let must_wait = is_clustered && request.is_some();
+        let (mut stored, mut shares) = (SmallVec::new(), Vec::new());
         let mut placed = |placement, session: SessionId, terms: &Terms, turn: &mut Turn<'_>| {
             routed.matched = true;
             if placement != Placement::Settled {
@@ -134,21 +137,40 @@ impl Router {
             let mut terms = Terms::default();
             if settle(&mut terms, matched, message.qos, message.retain, origin.session) {
                 let session = &matched[0].session;
-                let placement = session.lock().offer(&mut parcel, &terms, turn);
+                let mut locked = session.lock();
+                let placement = if must_wait {
+                    locked.hold_back(&mut parcel, &terms, turn)
+                } else {
+                    locked.offer(&mut parcel, &terms, turn)
+                };
+                drop(locked);
                 placed(placement, session.id, &terms, turn);
             }
         }
         for group in route.groups() {
             let terms = Terms { qos: message.qos, retain: message.retain, ..Terms::default() };
-            let placement = group.lock().offer(&mut parcel, &terms, turn);
+            let placement = if is_clustered {
+                let barred = group.lock().share(&mut parcel, &terms, must_wait, turn);
+                shares.extend(barred.map(|barred| Share { filter: &group.filter, barred }));
+                Placement::Settled
+            } else {
+                group.lock().offer(&mut parcel, &terms, turn)
+            };
             placed(placement, group.id, &terms, turn);
         }
         route.barred().iter().for_each(|session| session.lock().deny(message.topic(), turn));
-        if stored.is_empty() {
-            request().into_iter().for_each(|request| turn.stage(&Record::Request(request)));
+        // A node that has been given up may lack subscriptions, and must acknowledge nothing.
+        if is_clustered && message.qos != QoS::AtMostOnce {
+            turn.require_commit();
+        }
+        if stored.is_empty() && shares.is_empty() {
+            request.into_iter().for_each(|request| turn.stage(&Record::Request(request)));
             origin.receipt.into_iter().for_each(|receipt| turn.stage(&Record::Receipt(receipt)));
         } else {
-            turn.stage(&Record::Publish { receipt: origin.receipt, request: request(), recipients: stored, message });
+            if !shares.is_empty() {
+                turn.note(Note::Shares(shares));
+            }
+            turn.stage(&Record::Publish { receipt: origin.receipt, request, recipients: stored, message });
         }
         Ok(routed)
     }
@@ -198,8 +220,10 @@ impl Router {
             Some(_) => MessageRef { payload: &[], ..*message },
             None => *message,
         };
-        // Recorded under the lock, so that the log agrees with memory on which value is the last.
-        if retained.store(&message, publisher) && turn.journal().is_some() && !is_system {
+        // Recorded under the lock, so that the log agrees with memory on which value is the last. In a cluster, memory
+        // follows the log instead.
+        let is_shared = turn.is_clustered() && !is_system;
+        if (is_shared || retained.store(&message, publisher)) && turn.journal().is_some() && !is_system {
             turn.record(&Record::Retain { publisher, message }, Urgency::Lazy);
         }
         if message.qos != QoS::AtMostOnce {

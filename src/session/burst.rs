@@ -21,6 +21,8 @@ pub struct Burst {
     /// In the publisher's version, and in the other if a recipient needs that.
     own: Encoding,
     other: Encoding,
+    /// Its number among what has been sent to other nodes, or 0.
+    pub(super) serial: u64,
 }
 
 /// Whole PUBLISH packets, one behind the other.
@@ -42,7 +44,7 @@ impl Burst {
     /// For the messages in `input` bytes from a publisher.
     pub fn new(version: Version, now: Timestamp, input: usize) -> Self {
         let (own, other) = Default::default();
-        Self { version, now, count: 0, room: input.min(MAX_BURST + 2 * MAX_MESSAGE), own, other }
+        Self { version, now, count: 0, room: input.min(MAX_BURST + 2 * MAX_MESSAGE), own, other, serial: 0 }
     }
 
     /// A large message gains nothing here, since its payload is shared anyway.
@@ -75,7 +77,7 @@ impl Burst {
     }
 
     pub fn clear(&mut self) {
-        self.count = 0;
+        (self.count, self.serial) = (0, 0);
         [&mut self.own, &mut self.other].into_iter().for_each(Encoding::clear);
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A message goes to the next member that is online and has room. If there is none it waits in the group's own queue,
 //! not in a member's, so it goes to whichever member has room first and is never stranded with one that stays away.
+//! In a cluster that queue is part of what the nodes share, and only QoS 0 is handed out here.
 
 use std::sync::Arc;
 
@@ -71,7 +72,11 @@ impl LockedGroup<'_> {
         self.state.reliable += usize::from(reliable);
         self.state.durable += usize::from(reliable && session.is_durable());
         self.state.members.push(Member { session: session.clone(), options });
-        session.lock().invite(self.group);
+        if turn.is_clustered() {
+            session.lock().state.journaled |= reliable;
+        } else {
+            session.lock().invite(self.group);
+        }
     }
 
     pub fn leave(&mut self, session: &Session, turn: &mut Turn<'_>) {
@@ -131,12 +136,32 @@ impl LockedGroup<'_> {
         placement
     }
 
+    /// Takes a message in a cluster. Returns the members that may not read it, if it is for the cluster to hand out.
+    pub fn share(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        terms: &Terms,
+        must_wait: bool,
+        turn: &mut Turn<'_>,
+    ) -> Option<Vec<SessionId>> {
+        let State { members, reliable, .. } = &*self.state;
+        if must_wait || (terms.qos != QoS::AtMostOnce && *reliable > 0) {
+            turn.work += members.len();
+            let barred = members.iter().filter(|member| !member.session.may_read(parcel.message.topic()));
+            return Some(barred.map(|member| member.session.id).collect());
+        }
+        self.divert(parcel, terms, turn);
+        None
+    }
+
     /// Whether [`Self::offer`] can take a QoS 1 or 2 message of `size` without loss.
     pub fn admits(&self, size: usize, turn: &mut Turn<'_>) -> Result<(), Shortage> {
         let has_room = |member: &Member| member.session.lock().has_room_for_shared(QoS::AtLeastOnce);
         let State { queue, members, reliable, durable, .. } = &*self.state;
         turn.work += members.len();
-        if *reliable == 0 || (*durable == 0 && queue.can_be_passed() && members.iter().any(has_room)) {
+        if *reliable > 0 && turn.is_clustered() {
+            return turn.admits_in_cluster(&self.group.filter);
+        } else if *reliable == 0 || (*durable == 0 && queue.can_be_passed() && members.iter().any(has_room)) {
             return Ok(());
         }
         queue.admits(*durable > 0, size, turn)
@@ -285,7 +310,7 @@ impl LockedGroup<'_> {
             published.qos != QoS::AtMostOnce && (0..members.len()).any(|index| lasts(&index) && may_read(&index));
         let mut readers =
             rotation(*next, members.len()).filter(|index| may_read(index) && (!must_last || lasts(index)));
-        let online = readers.clone().find(|&index| members[index].session.lock().is_online());
+        let online = readers.clone().find(|&index| members[index].session.lock().is_present());
         let Some(index) = online.or_else(|| readers.next()) else { return self.discard(Discard::Denied, 1, turn) };
         let Member { session, options } = &members[index];
         let terms = options.terms(published.qos, published.retain);

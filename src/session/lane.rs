@@ -38,6 +38,10 @@ impl Lane {
         self.bytes
     }
 
+    pub fn unstored(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.lsn.is_none()).count()
+    }
+
     pub fn front(&self) -> Option<&Entry> {
         self.entries.front()
     }

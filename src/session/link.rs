@@ -30,6 +30,7 @@ pub enum Eviction {
     TakenOver,
     ShuttingDown,
     Kicked,
+    CutOff,
     Revoked(Arc<Denial>),
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Locks are taken in this order: subscriptions, request ids, retained messages, one group, one session, the journal.
 
+mod abroad;
 mod access;
 mod burst;
 mod group;
@@ -10,6 +11,7 @@ mod lane;
 mod link;
 mod outbound;
 mod outbox;
+mod peers;
 mod queue;
 mod replay;
 mod resume;
@@ -31,6 +33,7 @@ use self::link::Link;
 pub use self::link::{Eviction, LinkSettings, OUTBOX_LIMIT};
 pub use self::outbound::Acknowledged;
 pub use self::outbox::Outbox;
+pub use self::peers::{Contact, Item, Peers};
 use self::queue::Queue;
 pub use self::queue::{Backlog, Placement, Shortage};
 use self::replay::Replay;
@@ -38,7 +41,7 @@ pub use self::turn::{Environment, Owner, StoreLink, Turn};
 pub use self::uplink::Uplink;
 use crate::auth::Pass;
 use crate::journal::record::{self, Description, Step, WillRef};
-use crate::journal::{Lsn, Record, SessionId, Urgency};
+use crate::journal::{Lsn, NodeId, Record, SessionId, Urgency};
 use crate::message::PacketId;
 use crate::observe::{Discard, DiscardCounts, Visit};
 use crate::time::Timestamp;
@@ -73,6 +76,11 @@ struct State {
     discards: Option<Arc<DiscardCounts>>,
     /// Whether the store knows of the session.
     stored: bool,
+    /// Whether the store is told of each message for it. In a cluster, that is so for every member of a group too.
+    journaled: bool,
+    /// The node that holds the session, unless this one does.
+    holder: Option<NodeId>,
+    is_online_abroad: bool,
 }
 
 /// What an idle session has none of, and so does not pay for.
@@ -111,8 +119,9 @@ pub struct Collected {
 impl Session {
     pub fn new(id: SessionId, client_id: Arc<str>, lifetime: Lifetime, pass: Arc<Pass>) -> Arc<Self> {
         let restricted = pass.rights.are_restricted().into();
-        let state =
-            State { pass, link: None, inflight: Inflight::default(), work: None, discards: None, stored: false };
+        let (link, inflight, work, discards, stored, holder, is_online_abroad) = Default::default();
+        let journaled = lifetime == Lifetime::Durable;
+        let state = State { pass, link, inflight, work, discards, stored, journaled, holder, is_online_abroad };
         Arc::new(Self { id, client_id, lifetime, restricted, state: Mutex::new(state) })
     }
 
@@ -191,6 +200,10 @@ impl Locked<'_> {
         self.state.link.as_ref()?.topic_of(alias)
     }
 
+    pub fn is_journaled(&self) -> bool {
+        self.state.journaled
+    }
+
     pub fn is_stored(&self) -> bool {
         self.state.stored
     }
@@ -262,7 +275,7 @@ impl Locked<'_> {
     /// Notes a change that a durable session must find again after a crash.
     #[inline]
     fn step(&mut self, step: &Step<'_>) {
-        if self.session.is_durable() {
+        if self.state.journaled {
             self.record_step(step);
         }
     }

@@ -36,7 +36,12 @@ impl Locked<'_> {
     /// Takes a message that matched the session's subscriptions.
     #[inline]
     pub fn offer(&mut self, parcel: &mut Parcel<'_>, terms: &Terms, turn: &mut Turn<'_>) -> Placement {
-        if terms.qos == QoS::AtMostOnce {
+        if parcel.message.retain && turn.is_clustered() {
+            self.overtake_replays(parcel.message.topic, turn);
+        }
+        if self.state.holder.is_some() {
+            return self.offer_abroad(parcel, terms, turn);
+        } else if terms.qos == QoS::AtMostOnce {
             let link = self.state.link.as_mut().ok_or(Discard::Offline);
             if let Err(reason) = link.and_then(|link| link.offer(parcel, terms, turn)) {
                 self.discard(reason, 1, turn);
@@ -51,20 +56,28 @@ impl Locked<'_> {
 
     /// Does what [`Self::offer`] would do for each message.
     pub fn offer_burst(&mut self, burst: &mut Burst, terms: &Terms, turn: &mut Turn<'_>) {
-        if !self.state.link.as_mut().is_some_and(|link| link.take_whole(burst, terms, turn)) {
+        if self.state.holder.is_some() {
+            self.relay_burst(burst, terms, turn);
+        } else if !self.state.link.as_mut().is_some_and(|link| link.take_whole(burst, terms, turn)) {
             burst.for_each(|message| _ = self.offer(&mut Parcel::borrowed(message), terms, turn));
         }
     }
 
     /// Whether [`Self::offer`] can take a QoS 1 or 2 message of `size` without loss.
     pub fn admits(&mut self, size: usize, turn: &Turn<'_>) -> Result<(), Shortage> {
-        let durable = self.session.is_durable();
-        if self.can_send_at_once() { Ok(()) } else { self.work().queue.admits(durable, size, turn) }
+        let durable = self.state.journaled;
+        if self.state.holder.is_some() {
+            turn.admits_in_cluster(&self.session.client_id)
+        } else if self.can_send_at_once() {
+            Ok(())
+        } else {
+            self.work().queue.admits(durable, size, turn)
+        }
     }
 
     #[inline]
     fn can_send_at_once(&self) -> bool {
-        !self.session.is_durable()
+        !self.state.journaled
             && self.has_room(QoS::AtLeastOnce)
             && self.state.work.as_ref().is_none_or(|work| work.queue.can_be_passed())
     }
@@ -75,8 +88,8 @@ impl Locked<'_> {
             self.discard(Discard::OverQuota, 1, turn);
             return Placement::Settled;
         }
-        let session = self.session;
-        let placement = self.work().queue.push(parcel, terms, session.is_durable(), turn);
+        let durable = self.state.journaled;
+        let placement = self.work().queue.push(parcel, terms, durable, turn);
         match placement {
             Placement::Settled => self.maintain(turn),
             Placement::Spilled if !self.state.stored => self.describe(0, None, None, turn),
@@ -201,7 +214,7 @@ impl Locked<'_> {
         let id = state.inflight.allocate_id();
         // A QoS 2 identifier must be on disk before the client sees it. Otherwise, after a crash, the message would be
         // sent again under another and be taken for a new one.
-        let gated = lifetime == Lifetime::Durable && terms.qos == QoS::ExactlyOnce;
+        let gated = state.journaled && terms.qos == QoS::ExactlyOnce;
         let on_wire = !gated && state.inflight.unsent() == 0;
         if on_wire {
             link.write(parcel, terms, Some(id), false, turn)?;
@@ -218,7 +231,7 @@ impl Locked<'_> {
             Box::new(Kept { delivery, group: group.cloned(), gate: (!gated).then_some(Lsn(0)) })
         });
         state.inflight.push(Flight { id, stage, on_wire, dup: on_wire, lsn, kept });
-        if lifetime == Lifetime::Durable || (group.is_some() && state.stored) {
+        if state.journaled || (group.is_some() && state.stored) {
             self.record_step(&match lsn {
                 Some(lsn) => Step::Sent { id, lsn },
                 None => {
@@ -267,7 +280,7 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn finish(&mut self, index: usize) -> Option<Flight> {
         let flight = self.state.inflight.remove(index)?;
-        if self.session.is_durable() || (self.state.stored && flight.group().is_some()) {
+        if self.state.journaled || (self.state.stored && flight.group().is_some()) {
             self.record_step(&Step::Done { id: flight.id });
         }
         Some(flight)

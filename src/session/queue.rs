@@ -152,6 +152,22 @@ impl Queue {
         }
     }
 
+    /// Adds entries that are only in the store, of which `announced` were in transit.
+    pub fn extend(&mut self, entries: Extent, announced: Tally) {
+        self.in_transit.subtract(announced);
+        if self.tail.is_empty() {
+            self.tail = entries;
+        } else if !entries.is_empty() {
+            self.tail.last = entries.last;
+            self.tail.tally.add(entries.tally);
+        }
+    }
+
+    /// How many entries the store has never had.
+    pub fn unstored(&self) -> u64 {
+        self.head.unstored() as u64
+    }
+
     pub fn front(&self) -> Option<&Entry> {
         self.head.front()
     }
@@ -212,7 +228,7 @@ impl Queue {
     pub fn fetch(&mut self, queue: SessionId, wanted: Wanted, turn: &Turn<'_>) {
         if let Some(store) = turn.env.store.as_ref().filter(|_| !self.fetching) {
             // The store is gone only when the broker is stopping, and then the entries stay on disk.
-            self.fetching = store.fetches.send(Fetch { queue, wanted }).is_ok();
+            self.fetching = (store.fetch)(Fetch { queue, wanted });
         }
     }
 

@@ -1,27 +1,43 @@
 //! Sending retained messages to a new subscription from a cursor, as fast as its client takes them.
 
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
 use super::outbound::Source;
-use super::{Locked, Turn};
+use super::{Locked, State, Turn};
 use crate::journal::record::Step;
 use crate::message::{Parcel, QoS, SubscriptionOptions, Terms};
 use crate::observe::{Event, clip};
 use crate::retained::{Entry, Retained};
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, overlap};
 
 pub(super) struct Replay {
     options: SubscriptionOptions,
     cursor: Vec<u8>,
     /// What was retained after this version reached the subscription live.
-    pub version: u64,
+    version: u64,
+    /// Digests of topics whose newer message has come live, and may not have been retained on this node yet.
+    overtaken: BTreeSet<u64>,
     /// How many messages have been sent, and the oldest of them.
     sent: Option<(u64, Entry)>,
+}
+
+impl Replay {
+    /// Has it cover whatever is retained by the time that it gets there.
+    pub fn widen(&mut self) {
+        (self.version, self.overtaken) = (u64::MAX, BTreeSet::new());
+    }
 }
 
 impl Locked<'_> {
     /// Owes the client the retained messages that match `filter`, from the topic `cursor` on.
     pub fn start_replay(&mut self, filter: &str, options: SubscriptionOptions, cursor: Vec<u8>, version: u64) {
         self.step(&Step::Replaying { filter, from: &cursor });
-        self.work().replays.insert(filter.into(), Replay { options, cursor, version, sent: None });
+        self.work()
+            .replays
+            .insert(filter.into(), Replay { options, cursor, version, overtaken: BTreeSet::new(), sent: None });
     }
 
     /// For a subscription that is removed or replaced. Returns where its replay stood, if one was under way.
@@ -31,10 +47,28 @@ impl Locked<'_> {
         Some((replay.cursor, replay.version))
     }
 
+    /// For a subscription that every node has come to know. What is retained after `version` reaches it live.
+    pub fn narrow_replay(&mut self, filter: &str, version: u64) {
+        let replay = self.state.work.as_mut().and_then(|work| work.replays.get_mut(filter));
+        replay.into_iter().for_each(|replay| replay.version = replay.version.min(version));
+    }
+
+    /// In a cluster, a message can arrive before it is retained. The value that it replaces must not follow it.
+    #[cold]
+    pub(super) fn overtake_replays(&mut self, topic: &[u8], turn: &mut Turn<'_>) {
+        let State { work: Some(work), link: Some(_), .. } = &mut *self.state else { return };
+        turn.work += work.replays.len();
+        for (filter, replay) in &mut work.replays {
+            if replay.overtaken.len() < MAX_OVERTAKEN && overlap(filter.as_bytes(), topic) {
+                replay.overtaken.insert(digest(topic));
+            }
+        }
+    }
+
     /// A durable session stores its own copy of each retained message that it is sent above QoS 0.
     pub fn replay_awaits_store(&self, turn: &Turn<'_>) -> bool {
         let next = self.state.work.as_ref().and_then(|work| work.replays.values().next());
-        self.session.is_durable()
+        self.state.journaled
             && next.is_some_and(|replay| replay.options.qos != QoS::AtMostOnce)
             && turn.is_store_pressed()
     }
@@ -49,7 +83,7 @@ impl Locked<'_> {
             let Some((owed, mut replay)) = self.state.work.as_mut().and_then(|work| work.replays.pop_first()) else {
                 return false;
             };
-            let (filter, Replay { options, cursor, version, sent: so_far }) = (&*owed, &mut replay);
+            let (filter, Replay { options, cursor, version, overtaken, sent: so_far }) = (&*owed, &mut replay);
             let (mut full, mut sent) = (false, false);
             let retained = if TopicFilter::checked_before(filter).is_system() { system } else { retained };
             let finished = retained.scan(filter, cursor, STEPS_PER_FILTER, |entry| {
@@ -57,6 +91,7 @@ impl Locked<'_> {
                 let own = options.no_local && entry.publisher == self.session.client_id; // [MQTT-3.8.3-3]
                 if own
                     || entry.version > *version
+                    || (!overtaken.is_empty() && overtaken.contains(&digest(message.topic)))
                     || message.is_expired(turn.now)
                     || !self.clears(message.topic(), turn)
                 {
@@ -93,6 +128,13 @@ impl Locked<'_> {
         true
     }
 }
+
+fn digest(topic: &[u8]) -> u64 {
+    FixedState::default().hash_one(topic)
+}
+
+/// For one replay. Only those of the last few milliseconds matter, unless the client has stopped reading.
+const MAX_OVERTAKEN: usize = 16_384;
 
 const FILTERS_PER_TURN: usize = 32;
 const STEPS_PER_FILTER: usize = 2048;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::inflight::{Flight, Inflight, Stage};
 use super::link::Link;
 use super::queue::Queue;
+use super::replay::Replay;
 use super::unsent::{first_stage, ready};
 use super::{Environment, Group, LinkSettings, Locked, Turn, Uplink};
 use crate::journal::{Record, SessionId, Urgency};
@@ -35,17 +36,24 @@ impl Locked<'_> {
         if let Some(work) = &mut self.state.work {
             work.queue.unload();
             // A newer value published at QoS 0 while the client is away reaches it by no other way.
-            work.replays.values_mut().for_each(|replay| replay.version = u64::MAX);
+            work.replays.values_mut().for_each(Replay::widen);
         }
         self.tidy();
     }
 
     /// Discards all that is left. The session must have no subscriptions by now.
     pub fn end(&mut self, turn: &mut Turn<'_>) {
-        let queued = self.state.work.take().map(|work| work.queue.tally()).unwrap_or_default();
-        let inflight = std::mem::take(&mut self.state.inflight);
-        let unreceived = inflight.iter().filter(|flight| flight.stage != Stage::AwaitingPubComp).count();
-        self.discard(Discard::SessionEnded, queued.count + unreceived as u64, turn);
+        // A cluster counts the entries that it has, or gives them to another member of their group.
+        let is_clustered = turn.is_clustered();
+        if is_clustered {
+            self.flush(turn);
+        }
+        let queue = self.state.work.take().map(|work| work.queue).unwrap_or_default();
+        let (queued, inflight) = (queue.tally(), std::mem::take(&mut self.state.inflight));
+        let is_known = |flight: &Flight| is_clustered && self.state.journaled && flight.lsn.is_some();
+        let unreceived = inflight.iter().filter(|flight| flight.stage != Stage::AwaitingPubComp && !is_known(flight));
+        let lost = unreceived.count() as u64 + if is_clustered { queue.unstored() } else { queued.count };
+        self.discard(Discard::SessionEnded, lost, turn);
         if let Some(store) = turn.env.store.as_ref().filter(|_| self.state.stored) {
             store.owners.remove(&self.session.id);
             store.journal.release(queued.bytes);
@@ -60,6 +68,7 @@ impl Locked<'_> {
         group: impl Fn(SessionId) -> Option<Arc<Group>>,
         env: &Environment,
     ) {
+        (self.state.holder, self.state.is_online_abroad) = (None, false);
         self.register(env);
         self.state.inflight = Inflight::restored(stored.inflight.drain(..).map(|(id, flight)| {
             let (stage, lsn, kept) = match flight {

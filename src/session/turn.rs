@@ -1,16 +1,16 @@
 //! What sessions share, and one task's stretch of work on them.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use dashmap::DashMap;
 
-use super::{Group, Session};
+use super::{Group, Peers, Session};
 use crate::auth::Gates;
 use crate::budget::Budget;
 use crate::config::{Limits, Storage};
 use crate::dedup;
-use crate::journal::{Batch, Fetch, Health, Journal, Lsn, Record, SessionId, Urgency};
+use crate::journal::{Batch, Fetch, Health, Journal, Lsn, Note, Record, SessionId, Urgency};
 use crate::observe::{Discards, Meters, Recorder, Taps, Traffic};
 use crate::throttle::Throttle;
 use crate::time::Timestamp;
@@ -25,6 +25,8 @@ pub struct Environment {
     pub budget: Budget,
     /// Absent if nothing is written to disk.
     pub store: Option<StoreLink>,
+    /// Present in a cluster, whose log is the store.
+    pub peers: Option<Arc<Peers>>,
     pub discards: Discards,
     /// For log lines about clients that are refused or misbehave.
     pub faults: Throttle,
@@ -43,8 +45,8 @@ impl Environment {
 /// The sessions' side of the store.
 pub struct StoreLink {
     pub journal: Arc<Journal>,
-    /// Holds at most one request for each queue.
-    pub fetches: mpsc::Sender<Fetch>,
+    /// Passes a request on, unless the store is gone. A queue has one out at a time.
+    pub fetch: Box<dyn Fn(Fetch) -> bool + Send + Sync>,
     /// Whose queue each id in the log is.
     pub owners: DashMap<SessionId, Owner, foldhash::fast::RandomState>,
 }
@@ -100,6 +102,11 @@ impl<'a> Turn<'a> {
         self.env.health()
     }
 
+    /// Whether the store is told of the session and its subscriptions. The other nodes of a cluster need them all.
+    pub fn records(&self, session: &Session) -> bool {
+        session.is_durable() || self.is_clustered()
+    }
+
     pub fn committed(&self) -> Lsn {
         self.journal().map_or(Lsn(0), Journal::committed)
     }
@@ -113,6 +120,10 @@ impl<'a> Turn<'a> {
     pub fn stage(&mut self, record: &Record<'_>) {
         self.staged.push(record);
         self.work += record.bulk() / BYTES_A_STEP;
+    }
+
+    pub fn note(&mut self, note: Note<'_>) {
+        self.stage(&Record::Note(note));
     }
 
     /// Appends a record at once, behind what is staged: for one whose order against other threads' records matters.
@@ -132,8 +143,11 @@ impl<'a> Turn<'a> {
 
     /// The position that must be committed before the work since the last call is acknowledged; 0 if none.
     pub fn barrier(&mut self) -> Lsn {
-        self.submit();
         let needed = std::mem::take(&mut self.needs_commit);
+        if needed && self.is_clustered() {
+            self.note(Note::Check);
+        }
+        self.submit();
         self.journal().filter(|_| needed).map_or(Lsn(0), Journal::barrier)
     }
 

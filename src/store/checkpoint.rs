@@ -11,8 +11,8 @@ use super::error::Result;
 use super::folder::{Appender, File, Folder, HEADER};
 use super::frame::Frames;
 use super::layout::Name;
-use super::ledger::{Account, Flight, Ledger};
-use crate::journal::record::{self, Extent, Receipt, Step};
+use super::ledger::{Account, Ledger};
+use crate::journal::record::Extent;
 use crate::journal::{Lsn, Record, SessionId};
 use crate::retained::Retained;
 
@@ -93,26 +93,7 @@ impl Draft {
 
     fn write_session(&mut self, session: SessionId, account: &Account) -> Result<()> {
         self.write(&Item::Owner(Record::Session { session, description: account.description() }, account.queue))?;
-        for (filter, &options) in &account.subscriptions {
-            self.write(&Item::Part(Record::Subscribe { session, filter, options }))?;
-        }
-        for &id in &account.inbound {
-            self.write(&Item::Part(Record::Receipt(Receipt::Inbound { session, id })))?;
-        }
-        let replays = account.replays.iter().map(|(filter, from)| Step::Replaying { filter, from });
-        let flights = account.flights().map(|(id, flight)| match flight {
-            Flight::Sent(lsn) => Step::Sent { id, lsn: *lsn },
-            Flight::Copy(copy, group) => {
-                Step::SentCopy { id, terms: copy.terms.clone(), group: *group, message: copy.message.view() }
-            }
-            Flight::Released => Step::Released { id },
-        });
-        let mut steps = Vec::new();
-        replays.chain(flights).try_for_each(|step| {
-            steps.clear();
-            record::encode(&step, &mut steps);
-            self.write(&Item::Part(Record::Progress { session, steps: &steps }))
-        })
+        account.parts(session, |record| self.write(&Item::Part(record)))
     }
 
     /// Copies some more retained messages, and says whether that was all of them.

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::budget::Budget;
 use crate::dedup::Requests;
-use crate::journal::record::{Description, Extent, Receipt, Step, WillRef};
+use crate::journal::record::{self, Description, Extent, Receipt, Step, WillRef};
 use crate::journal::{Lsn, Record, SessionId};
 use crate::message::{Delivery, Message, PacketId, SubscriptionOptions};
 use crate::time::Timestamp;
@@ -69,6 +69,7 @@ impl Ledger {
             }),
             // The live set stands in for these, so that the retained messages are never in memory twice.
             Record::Retain { .. } => {}
+            Record::Note(_) => {}
             Record::Progress { session, steps } => self.progress(session, steps),
         }
     }
@@ -122,7 +123,7 @@ impl Ledger {
 
     /// The sessions and groups, each in the order of their ids.
     pub fn into_stored(self) -> (Vec<StoredSession>, Vec<StoredGroup>) {
-        let sessions = sorted(self.sessions).into_iter().map(|(id, account)| account.into_stored(id));
+        let sessions = sorted(self.sessions).into_iter().map(|(id, account)| account.to_stored(id));
         (sessions.collect(), sorted(self.groups).into_iter().map(|(_, group)| group).collect())
     }
 }
@@ -196,20 +197,44 @@ impl Account {
         flights.into_iter().map(|(id, (_, flight))| (*id, flight))
     }
 
-    fn into_stored(self, id: SessionId) -> StoredSession {
+    /// Hands `write` the records that restore all but the description and the queue.
+    pub fn parts<E>(&self, session: SessionId, mut write: impl FnMut(Record<'_>) -> Result<(), E>) -> Result<(), E> {
+        for (filter, &options) in &self.subscriptions {
+            write(Record::Subscribe { session, filter, options })?;
+        }
+        for &id in &self.inbound {
+            write(Record::Receipt(Receipt::Inbound { session, id }))?;
+        }
+        let replays = self.replays.iter().map(|(filter, from)| Step::Replaying { filter, from });
+        let flights = self.flights().map(|(id, flight)| match flight {
+            Flight::Sent(lsn) => Step::Sent { id, lsn: *lsn },
+            Flight::Copy(copy, group) => {
+                Step::SentCopy { id, terms: copy.terms.clone(), group: *group, message: copy.message.view() }
+            }
+            Flight::Released => Step::Released { id },
+        });
+        let mut steps = Vec::new();
+        replays.chain(flights).try_for_each(|step| {
+            steps.clear();
+            record::encode(&step, &mut steps);
+            write(Record::Progress { session, steps: &steps })
+        })
+    }
+
+    pub fn to_stored(&self, id: SessionId) -> StoredSession {
         let mut inbound: Vec<_> = self.inbound.iter().copied().collect();
         inbound.sort_unstable();
         StoredSession {
             id,
             inflight: self.flights().map(|(id, flight)| (id, flight.clone())).collect(),
-            client_id: self.client_id.into(),
-            user: self.user.map(Arc::from),
-            listener: self.listener.into(),
+            client_id: (*self.client_id).into(),
+            user: self.user.as_deref().map(Arc::from),
+            listener: (*self.listener).into(),
             expiry: self.expiry,
             offline_since: self.offline_since,
-            will: self.will,
-            subscriptions: sorted(self.subscriptions),
-            replays: sorted(self.replays),
+            will: self.will.clone(),
+            subscriptions: sorted(self.subscriptions.clone()),
+            replays: sorted(self.replays.clone()),
             inbound,
             queue: self.queue,
         }

@@ -47,7 +47,7 @@ pub use self::error::StoreError;
 pub use self::filler::Filler;
 use self::folder::{File, Folder};
 use self::layout::{Name, Volume};
-pub use self::ledger::{Flight, StoredGroup, StoredSession};
+pub use self::ledger::{Flight, Ledger, StoredGroup, StoredSession};
 use self::log::Cursor;
 pub use self::log::Moment;
 pub use self::recover::Summary;
@@ -156,6 +156,13 @@ impl Store {
         writer.assess(now)?;
         Ok((writer, archive))
     }
+}
+
+/// Keeps other processes out of a folder, which is created if need be. Also says whether a store is in it.
+pub fn occupy(dir: &Path) -> Result<(impl Send + use<>, bool)> {
+    let folder = Folder(Arc::new(RealDisk::create(dir)?));
+    let has_store = !folder.layout()?.is_empty();
+    Ok((folder, has_store))
 }
 
 /// Checks every file of a store that no broker is using, and changes nothing.

@@ -9,6 +9,7 @@ mod aliases;
 mod backlog;
 mod bridges;
 mod clock;
+mod cluster;
 mod connect;
 mod consumer;
 mod coverage;

@@ -13,7 +13,7 @@ pub struct BridgeStatus {
     pub name: String,
     /// Of its session here, for `why` and `trace`.
     pub client_id: String,
-    /// `connected` or `disconnected`.
+    /// `connected` or `disconnected`; or `standby` on a node of a cluster that does not run it.
     pub state: String,
     pub since: String,
     pub since_seconds: u64,
@@ -40,12 +40,20 @@ impl BridgeStatus {
         for condition in conditions {
             let client_id = condition.client_id.clone();
             let standing = console.inspect(move |manager| manager.standing(&client_id)).await?;
+            let is_standby = standing.is_none() && console.parts.cluster.is_some();
             let backlog = standing.map(|standing| standing.session.lock().backlog()).unwrap_or_default();
             let (state, present) = (condition.state.lock().clone(), console.present());
             all.push(Self {
                 name: condition.name.clone(),
                 client_id: condition.client_id.to_string(),
-                state: if state.is_connected { "connected" } else { "disconnected" }.into(),
+                state: if state.is_connected {
+                    "connected"
+                } else if is_standby {
+                    "standby"
+                } else {
+                    "disconnected"
+                }
+                .into(),
                 since: present.time(state.since),
                 since_seconds: present.age(state.since),
                 url: state.url,

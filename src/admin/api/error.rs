@@ -33,7 +33,7 @@ pub enum ApiError {
     Shortage(#[from] Shortage),
     #[error("{0}\nthe old configuration stays in force")]
     Reload(#[from] ReloadError),
-    #[error("there is no store to copy, since storage.durability is \"memory\"")]
+    #[error("there is no store to copy, since storage.durability is \"memory\" or this is a node of a cluster")]
     NoStore,
     #[error("too many traces are open; end one")]
     TooManyTraces,
@@ -41,6 +41,10 @@ pub enum ApiError {
     TooManyBackups,
     #[error("the store cannot write; free some space on its disk")]
     Stalled,
+    #[error("this node is cut off from the cluster's engine")]
+    CutOff,
+    #[error("the node {0} did not answer; try again once it is back, or has been given up")]
+    Silent(String),
     #[error("a worker has stopped answering")]
     Unresponsive,
     #[error("the broker is shutting down")]
@@ -65,7 +69,9 @@ impl IntoResponse for ApiError {
             Self::Reload(_) | Self::NoStore => StatusCode::CONFLICT,
             Self::TooManyTraces | Self::TooManyBackups => StatusCode::TOO_MANY_REQUESTS,
             Self::Shortage(_) => StatusCode::INSUFFICIENT_STORAGE,
-            Self::Stalled | Self::Unresponsive | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Stalled | Self::CutOff | Self::Silent(_) | Self::Unresponsive | Self::Stopping => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         let challenge = matches!(self, Self::Token).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, Json(Failure { error: self.to_string() })).into_response()

@@ -2,8 +2,10 @@
 
 mod backup;
 mod bridges;
+mod cluster;
 mod error;
 mod live;
+mod merge;
 mod publish;
 mod reload;
 mod retained;
@@ -14,7 +16,7 @@ mod why;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
@@ -29,7 +31,7 @@ pub use self::error::{ApiError, Failure};
 pub use self::live::TraceLine;
 pub use self::retained::{Deleted, RetainedMessage};
 pub use self::sessions::{SessionDetail, SessionSummary};
-pub use self::status::Status;
+pub use self::status::{ClusterStatus, Status};
 pub use self::why::{ClientStory, Finding, Problem, Recipient, TopicStory};
 use super::Console;
 
@@ -53,6 +55,21 @@ type Answer<T> = Result<Json<T>, ApiError>;
 struct Description;
 
 pub(super) fn router(console: Arc<Console>) -> Router {
+    let routes = match console.parts.cluster.clone() {
+        Some(node) => own_routes(console).layer(from_fn_with_state(node, cluster::span)),
+        None => own_routes(console),
+    };
+    routes.layer(map_response(error::as_failure))
+}
+
+/// Serves the other nodes of a cluster, if there is one.
+pub(super) async fn answer_nodes(console: Arc<Console>) {
+    if let Some(node) = console.parts.cluster.clone() {
+        cluster::answer(node, own_routes(console)).await;
+    }
+}
+
+fn own_routes(console: Arc<Console>) -> Router {
     let version_1 = OpenApiRouter::new()
         .routes(routes!(status::status))
         .routes(routes!(status::history))

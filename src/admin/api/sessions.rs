@@ -13,7 +13,6 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Answer, ApiError, Broker, Failure, Page, page_size};
 use crate::admin::Console;
-use crate::admin::console::Present;
 use crate::manager::{Command, Standing};
 use crate::observe::Discard;
 use crate::session::{Eviction, Session};
@@ -40,6 +39,8 @@ pub struct SessionSummary {
     /// Null if nothing is queued.
     pub oldest_queued_seconds: Option<u64>,
     pub in_flight: usize,
+    /// The node of a cluster that holds it.
+    pub node: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -135,8 +136,8 @@ impl Listing {
         let next = (ids.len() > size).then(|| ids[size - 1].to_string());
         let standings =
             console.inspect(move |manager| Vec::from_iter(ids.iter().take(size).filter_map(|id| manager.standing(id))));
-        let (standings, present) = (standings.await?, console.present());
-        let items = standings.iter().map(|standing| SessionSummary::of(standing, present));
+        let standings = standings.await?;
+        let items = standings.iter().map(|standing| SessionSummary::of(standing, console));
         Ok(Page { items: items.filter(|item| item.online || !only_online).collect(), next })
     }
 
@@ -149,7 +150,8 @@ impl Listing {
 }
 
 impl SessionSummary {
-    fn of(standing: &Standing, present: Present) -> Self {
+    fn of(standing: &Standing, console: &Console) -> Self {
+        let present = console.present();
         let session = standing.session.lock();
         let (pass, visit, backlog) = (session.pass().clone(), session.visit(), session.backlog());
         drop(session);
@@ -170,6 +172,7 @@ impl SessionSummary {
             queued_bytes: backlog.queued.bytes,
             oldest_queued_seconds: backlog.since.map(|since| present.age(since)),
             in_flight: backlog.in_flight,
+            node: console.parts.cluster.as_ref().map(|node| node.settings.node.clone()),
         }
     }
 }
@@ -190,7 +193,7 @@ impl SessionDetail {
         });
         let discarded = Discard::all().map(|reason| (reason.name().into(), standing.session.lock().discarded(reason)));
         let detail = Self {
-            summary: SessionSummary::of(&standing, console.present()),
+            summary: SessionSummary::of(&standing, console),
             subscriptions: subscriptions.collect(),
             will: standing.will.map(|(topic, delay_seconds)| Will { topic, delay_seconds }),
             discarded: discarded.into_iter().filter(|(_, count)| *count > 0).collect(),

@@ -16,6 +16,7 @@ use crate::admin::history::Rates;
 use crate::admin::{Console, metrics as exposition};
 use crate::journal::Health;
 use crate::observe::{Discard, Traffic};
+use crate::session::Contact;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -45,6 +46,27 @@ pub struct Status {
     pub bridges: Vec<BridgeStatus>,
     /// Those that deduplication remembers.
     pub request_ids: u64,
+    /// Null on a single node. In a cluster, the counts above are those of all nodes that answer.
+    pub cluster: Option<ClusterStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ClusterStatus {
+    pub name: String,
+    /// The one that was asked.
+    pub node: String,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeStatus {
+    pub name: String,
+    /// If not, the other fields are null.
+    pub answers: bool,
+    pub version: Option<String>,
+    pub uptime_seconds: Option<u64>,
+    pub connections: Option<u64>,
+    pub sessions: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -150,6 +172,7 @@ impl Status {
             },
             bridges,
             request_ids,
+            cluster: None,
             discarded: Discard::all().map(|reason| (reason.name().into(), env.discards.total(reason))).into(),
             refused: refusals.map(|(request, count)| (request.into(), count.get())).collect(),
             memory: Memory {
@@ -158,7 +181,7 @@ impl Status {
                 resident_bytes: resident_bytes().unwrap_or(0),
             },
             store: Store {
-                durability: env.storage.durability.name().into(),
+                durability: if env.peers.is_some() { "cluster" } else { env.storage.durability.name() }.into(),
                 health: env.health().name().into(),
                 size_bytes: env.store.as_ref().map_or(0, |store| store.journal.stored_bytes()),
                 limit_bytes: env.storage.max_size,
@@ -195,7 +218,9 @@ pub async fn healthz(State(console): Broker) -> Result<&'static str, ApiError> {
 /// A full store is ready, since only its subscribers can empty it.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = OK, body = str), (status = 503, body = Failure)))]
 pub async fn readyz(broker: Broker) -> Result<&'static str, ApiError> {
-    if broker.hub().env.health() == Health::Stalled { Err(ApiError::Stalled) } else { healthz(broker).await }
+    let env = &broker.hub().env;
+    let is_cut_off = env.peers.as_ref().is_some_and(|peers| peers.contact() >= Contact::Lost);
+    if is_cut_off || env.health() == Health::Stalled { Err(broker.stall()) } else { healthz(broker).await }
 }
 
 /// Metrics in Prometheus's text format.

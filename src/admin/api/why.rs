@@ -182,7 +182,7 @@ fn subscribers(console: &Console, topic: TopicName<'_>) -> Vec<Subscriber> {
 
 impl TopicStory {
     async fn add(&mut self, Subscriber { session, group, qos }: Subscriber, console: &Console) -> Result<(), ApiError> {
-        let (pass, online) = (session.pass(), session.lock().is_online());
+        let (pass, online) = (session.pass(), session.lock().is_present());
         let reason = match pass.rights.explain(Access::Read, self.topic.as_bytes()).check() {
             Err(denial) => Some(denial.to_string()),
             Ok(()) if !online && qos == QoS::AtMostOnce => Some("it is offline, and subscribed at QoS 0".into()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{Exit, Outcome, Output, Remote, RemoteError};
-use crate::admin::api::{BridgeStatus, Problem, Status};
+use crate::admin::api::{BridgeStatus, ClusterStatus, Problem, Status};
 use crate::cli::table::{Table, counts};
 use crate::time::span;
 
@@ -43,6 +43,16 @@ fn summary(status: &Status) -> String {
     let mut line = |name: &str, text: String| table.row(&[&name, &text]);
     line("Darter", format!("{}, up {}", status.version, span(status.uptime_seconds)));
     line("Listening", Vec::from_iter(status.listeners.iter().chain(&status.dashboard).map(|url| &**url)).join(", "));
+    if let Some(ClusterStatus { name, node, nodes }) = &status.cluster {
+        line("Cluster", format!("{name}, asked at {node}"));
+        for node in nodes {
+            let figures = node.version.as_ref().zip(node.uptime_seconds).zip(node.connections.zip(node.sessions));
+            let describe = |((version, up), (connected, sessions))| {
+                format!("{version}, up {}, {connected} connected, {sessions} sessions", span(up))
+            };
+            line("Node", format!("{}: {}", node.name, figures.map_or("does not answer".into(), describe)));
+        }
+    }
     line("Clients", format!("{connections} connected, {sessions} sessions, {subscriptions} subscriptions"));
     let flow =
         |rate: f64, bytes: f64, total| format!("{rate:.0} messages/s, {}/s, {total} in all", ByteSize(bytes as u64));

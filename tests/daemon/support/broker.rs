@@ -1,17 +1,21 @@
 //! The real binary, running on a loopback port of its own in a temporary folder.
+//!
+//! With `SPREAD` in the environment, each is a cluster of three nodes instead, which get the test's clients in turn.
 
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::{fs, thread};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use toml::{Table, Value};
 
 use super::log::{Line, Log};
-use super::{Client, Connect, Version};
+use super::{Client, Connect, Engine, Tenancy, Version};
 
 /// Killed when dropped. If the test is failing, the end of its log is printed.
 pub struct Broker {
@@ -19,7 +23,11 @@ pub struct Broker {
     pub log: Arc<Log>,
     /// Where the latest run listens, in the order that it reported.
     pub addresses: Vec<SocketAddr>,
-    process: Option<Child>,
+    /// Those of the other nodes follow the first's.
+    processes: Vec<Child>,
+    other_nodes: Vec<SocketAddr>,
+    opened: AtomicUsize,
+    tenancy: Option<Tenancy>,
     folder: TempDir,
 }
 
@@ -37,18 +45,30 @@ impl Broker {
 
     /// Makes the folder and configuration but starts nothing, so that a test can add files first.
     pub fn prepare(config: &str) -> Self {
-        let broker =
-            Self { log: Arc::default(), addresses: Vec::new(), process: None, folder: TempDir::new().unwrap() };
+        let (log, addresses, processes, other_nodes, opened) = Default::default();
+        let (tenancy, folder) = (env::var_os("SPREAD").map(|_| Tenancy::new()), TempDir::new().unwrap());
+        let broker = Self { log, addresses, processes, other_nodes, opened, tenancy, folder };
         broker.configure(config);
         broker
     }
 
     /// Writes `darter.toml`. Tables merge with the base key by key, and the first `[[listener]]` with the base's.
     pub fn configure(&self, config: &str) {
-        let parse = |text| Value::Table(toml::from_str::<Table>(text).unwrap());
+        let parse = |text: &str| Value::Table(toml::from_str::<Table>(text).unwrap());
         let mut merged = parse(BASE_CONFIG);
         overlay(&mut merged, parse(config));
-        fs::write(self.folder().join("darter.toml"), toml::to_string(&merged).unwrap()).unwrap();
+        for (file, node) in self.files() {
+            if let Some(Tenancy(name)) = &self.tenancy {
+                overlay(&mut merged, parse(&format!("storage.dir = '{node}'\n{}", Engine::shared().table(name, node))));
+            }
+            self.write(file, toml::to_string(&merged).unwrap());
+        }
+    }
+
+    /// The configuration of each node, and its name.
+    fn files(&self) -> &'static [(&'static str, &'static str)] {
+        &[("darter.toml", "data"), ("second.toml", "second"), ("third.toml", "third")]
+            [..if self.tenancy.is_some() { 3 } else { 1 }]
     }
 
     /// Replaces a file in the broker's folder.
@@ -62,34 +82,50 @@ impl Broker {
         self.signal(Signal::HUP);
         let outcome = self.log.wait(|line| line.is("reloaded") || line.field("message").starts_with("reload failed"));
         assert!(outcome.is("reloaded"), "the reload failed");
-        self.note_addresses();
+        self.addresses = self.listening();
     }
 
     /// Starts the process on whatever the folder holds, and waits until it is ready. Each run has new ports.
     pub fn run(&mut self) {
         self.spawn(&[]);
         self.wait_until_ready();
+        self.other_nodes.clear();
+        for (file, _) in &self.files()[1..] {
+            self.spawn_node(&[], file);
+            self.log.wait(|line| announces(line, "ready"));
+            self.other_nodes.extend(self.listening().last());
+        }
     }
 
     /// Starts the process without waiting, through a `wrapper` command that must `exec` it.
     pub fn spawn(&mut self, wrapper: &[&str]) {
-        assert!(self.process.is_none(), "the broker is already running");
+        assert!(self.processes.is_empty(), "the broker is already running");
+        self.log = Arc::default();
+        self.spawn_node(wrapper, "darter.toml");
+    }
+
+    fn spawn_node(&mut self, wrapper: &[&str], file: &str) {
         let words = [wrapper, &[env!("CARGO_BIN_EXE_darter")]].concat();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).arg("-c").arg(self.folder().join("darter.toml"));
+        command.args(&words[1..]).arg("-c").arg(self.folder().join(file));
         let mut process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        self.log = Log::collect(process.stderr.take().unwrap());
-        self.process = Some(process);
+        self.log.collect(process.stderr.take().unwrap());
+        self.processes.push(process);
     }
 
     pub fn wait_until_ready(&mut self) {
         self.log.wait(|line| announces(line, "ready"));
-        self.note_addresses();
+        self.addresses = self.listening();
     }
 
-    fn note_addresses(&mut self) {
-        self.addresses =
-            self.log.lines().iter().filter(|line| announces(line, "listening")).flat_map(address).collect();
+    /// For a node that joins its cluster anew, and gets a new port then.
+    pub fn wait_until_ready_again(&mut self) {
+        self.wait_until_ready();
+        self.addresses.reverse();
+    }
+
+    fn listening(&self) -> Vec<SocketAddr> {
+        self.log.lines().iter().filter(|line| announces(line, "listening")).flat_map(address).collect()
     }
 
     /// Sends a signal, such as `Signal::TERM` or `Signal::KILL`, and waits for the process to end.
@@ -99,13 +135,14 @@ impl Broker {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(self.pid(), signal).unwrap();
+        assert!(!self.processes.is_empty(), "the broker is running");
+        self.processes.iter().for_each(|process| kill_process(Pid::from_child(process), signal).unwrap());
     }
 
     /// Afterwards the log is complete.
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         assert!(self.log.wait_for_end(), "the broker did not exit");
-        self.process.take().expect("the broker is running").wait().unwrap()
+        Vec::from_iter(self.processes.drain(..).map(|mut process| process.wait().unwrap()))[0]
     }
 
     /// A connected client with a clean session.
@@ -150,7 +187,8 @@ impl Broker {
 
     /// A connection on which nothing has been sent.
     pub fn open(&self, version: Version) -> Client {
-        let socket = TcpStream::connect(self.address()).unwrap();
+        let nodes = [&[self.address()], &self.other_nodes[..]].concat();
+        let socket = TcpStream::connect(nodes[self.opened.fetch_add(1, Relaxed) % nodes.len()]).unwrap();
         Client::over(socket.try_clone().unwrap(), socket, version)
     }
 
@@ -163,16 +201,16 @@ impl Broker {
     }
 
     pub fn pid(&self) -> Pid {
-        Pid::from_child(self.process.as_ref().expect("the broker is running"))
+        Pid::from_child(self.processes.first().expect("the broker is running"))
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        if let Some(mut process) = self.process.take() {
+        for process in &mut self.processes {
             process.kill().and_then(|()| process.wait()).unwrap();
-            self.log.wait_for_end();
         }
+        self.log.wait_for_end();
         let lines = self.log.lines();
         let panicked = lines.iter().any(|line| line.text.contains("panicked at"));
         if thread::panicking() || panicked {

@@ -54,11 +54,17 @@ impl Client {
         }
     }
 
+    /// Sends CONNECT.
+    #[track_caller]
+    pub fn introduce(&mut self, connect: &Connect) {
+        self.limits = Limits::of(self.version.pick(&[], &connect.properties));
+        self.write(&connect.encode());
+    }
+
     /// Sends CONNECT and gives the CONNACK's code.
     #[track_caller]
     pub fn handshake(&mut self, connect: &Connect) -> u8 {
-        self.limits = Limits::of(self.version.pick(&[], &connect.properties));
-        self.write(&connect.encode());
+        self.introduce(connect);
         let code = self.expect_connack();
         self.connack.session_present |= self.version == V31 && !connect.clean_start;
         code

@@ -17,6 +17,7 @@ struct State {
     /// Connections that began in an earlier era pass nothing on.
     era: u32,
     sockets: Vec<TcpStream>,
+    carried: usize,
 }
 
 impl Link {
@@ -31,7 +32,12 @@ impl Link {
                 for (from, to) in [(&near, &far), (&far, &near)] {
                     let (from, to, era, shared) =
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), state.era, shared.clone());
-                    thread::spawn(move || carry(from, to, || shared.lock().unwrap().era == era));
+                    let passes = move |bytes| {
+                        let mut state = shared.lock().unwrap();
+                        state.carried += bytes;
+                        state.era == era
+                    };
+                    thread::spawn(move || carry(from, to, passes));
                 }
                 state.sockets.extend([near, far]);
             }
@@ -41,6 +47,11 @@ impl Link {
 
     pub fn lead_to(&self, target: SocketAddr) {
         self.state.lock().unwrap().target = Some(target);
+    }
+
+    /// The bytes that have entered it, at either end.
+    pub fn carried(&self) -> usize {
+        self.state.lock().unwrap().carried
     }
 
     /// Closes what is open, and turns new connections away.
@@ -62,13 +73,13 @@ impl Drop for Link {
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, is_alive: impl Fn() -> bool) {
+fn carry(mut from: TcpStream, mut to: TcpStream, passes: impl Fn(usize) -> bool) {
     let mut buffer = [0; 16 * 1024];
     to.set_nodelay(true).ok();
     while let Ok(count @ 1..) = from.read(&mut buffer)
-        && (!is_alive() || to.write_all(&buffer[..count]).is_ok())
+        && (!passes(count) || to.write_all(&buffer[..count]).is_ok())
     {}
-    if is_alive() {
+    if passes(0) {
         to.shutdown(Shutdown::Write).ok();
     }
 }

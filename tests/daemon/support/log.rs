@@ -17,19 +17,19 @@ pub struct Log {
 }
 
 impl Log {
-    pub(super) fn collect(source: impl Read + Send + 'static) -> Arc<Self> {
-        let log = Arc::new(Self::default());
-        let writer = Arc::clone(&log);
+    /// Adds the lines of one more process.
+    pub(super) fn collect(self: &Arc<Self>, source: impl Read + Send + 'static) {
+        let writer = Arc::clone(self);
+        self.state.lock().unwrap().sources += 1;
         thread::spawn(move || {
             for text in BufReader::new(source).lines().map_while(Result::ok) {
                 let line = Line { fields: serde_json::from_str(&text).unwrap_or_default(), text };
                 writer.state.lock().unwrap().lines.push((line, false));
                 writer.changed.notify_all();
             }
-            writer.state.lock().unwrap().ended = true;
+            writer.state.lock().unwrap().sources -= 1;
             writer.changed.notify_all();
         });
-        log
     }
 
     /// Waits for a line that satisfies `wanted`. Each line answers one wait only, so waiting twice needs two lines.
@@ -43,7 +43,7 @@ impl Log {
                 return line.clone();
             }
             let left = deadline.saturating_duration_since(Instant::now());
-            if state.ended || left.is_zero() {
+            if state.sources == 0 || left.is_zero() {
                 break;
             }
             state = self.changed.wait_timeout(state, left).unwrap().0;
@@ -84,7 +84,12 @@ impl Log {
 
     /// Waits for the process to close its standard error, and says whether it did.
     pub(super) fn wait_for_end(&self) -> bool {
-        self.changed.wait_timeout_while(self.state.lock().unwrap(), PATIENCE, |state| !state.ended).unwrap().0.ended
+        self.changed
+            .wait_timeout_while(self.state.lock().unwrap(), PATIENCE, |state| state.sources > 0)
+            .unwrap()
+            .0
+            .sources
+            == 0
     }
 }
 
@@ -92,7 +97,8 @@ impl Log {
 struct State {
     /// Each line, and whether a wait has claimed it.
     lines: Vec<(Line, bool)>,
-    ended: bool,
+    /// How many processes still write.
+    sources: usize,
 }
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,9 @@
 
 mod broker;
 mod client;
+mod engine;
 mod link;
+pub mod load;
 mod log;
 mod operator;
 mod peer;
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use broker::Broker;
 pub use client::Client;
 pub use encode::{frame, spell};
+pub use engine::{Engine, Tenancy};
 pub use link::Link;
 pub use operator::{ADMIN, assert_holds};
 pub use packet::AckKind::{PubAck, PubComp, PubRec, PubRel};

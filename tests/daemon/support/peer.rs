@@ -44,7 +44,9 @@ impl Mosquitto {
                 .current_dir(&folder);
             let mut process =
                 command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("tests/run installs mosquitto");
-            let peer = Self { address, log: Log::collect(process.stderr.take().unwrap()), process, folder };
+            let log = Arc::<Log>::default();
+            log.collect(process.stderr.take().unwrap());
+            let peer = Self { address, log, process, folder };
             if peer
                 .log
                 .wait(|line| line.text.ends_with(" running") || line.text.contains("in use"))

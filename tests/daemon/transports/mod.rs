@@ -1,6 +1,6 @@
 //! What lies below MQTT: sockets of each family, the PROXY protocol, TLS and WebSocket.
 
-mod authority;
+pub mod authority;
 mod limits;
 mod sockets;
 mod tls;

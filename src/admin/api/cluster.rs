@@ -1,0 +1,131 @@
+//! Making the routes cover a cluster: a question goes to every node, and the answers are put together.
+//!
+//! Metrics, traces, reloads and health checks stay with the node that is asked.
+
+use std::sync::Arc;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::{Query, Request, State};
+use axum::http::{Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use futures_util::future::join_all;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ApiError, merge, page_size};
+use crate::cluster::Node;
+
+#[derive(Serialize, Deserialize)]
+struct Question {
+    is_delete: bool,
+    uri: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    status: u16,
+    #[serde(with = "serde_bytes")]
+    body: Vec<u8>,
+}
+
+/// What a node said, or `None` if it said nothing in time.
+type Heard = (String, Option<Reply>);
+
+#[derive(Deserialize)]
+struct Paging {
+    limit: Option<usize>,
+}
+
+pub(super) async fn span(State(node): State<Arc<Node>>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let (uri, is_delete) = (request.uri().clone(), request.method() == Method::DELETE);
+    let route = uri.path().strip_prefix("/api/v1/").unwrap_or_default();
+    let is_of_one = route.starts_with("clients/") || route.starts_with("sessions/");
+    if !(request.method() == Method::GET && SPANNED.contains(&route)
+        || is_of_one && (is_delete || request.method() == Method::GET))
+    {
+        return Ok(next.run(request).await);
+    }
+    let own = Reply::of(next.run(request).await).await;
+    if own.status != if is_of_one { StatusCode::NOT_FOUND } else { StatusCode::OK } {
+        return Ok(own.into_response());
+    }
+    let (question, others) = (&Question { is_delete, uri: uri.to_string() }, node.members());
+    let ask = |(id, name)| {
+        let node = &node;
+        async move { (name, node.ask(id, question).await.ok()) }
+    };
+    let mut heard: Vec<Heard> = vec![(node.settings.node.clone(), Some(own))];
+    heard.extend(join_all(others.into_iter().filter(|(id, _)| *id != node.id).map(ask)).await);
+    if is_of_one {
+        return find(heard);
+    }
+    let value =
+        |reply: Option<Reply>| serde_json::from_slice(&reply.filter(|reply| reply.status == StatusCode::OK)?.body).ok();
+    let answers = Vec::from_iter(heard.into_iter().map(|(name, reply)| (name, value(reply))));
+    let silent = Vec::from_iter(answers.iter().filter(|(_, answer)| answer.is_none()).map(|(name, _)| name.clone()));
+    let all = Vec::<Value>::from_iter(answers.iter().filter_map(|(_, answer)| answer.clone()));
+    let merged = match route {
+        "clients" | "sessions" => {
+            // A list with some left out would pass for the whole.
+            silent.into_iter().next().map_or(Ok(()), |name| Err(ApiError::Silent(name)))?;
+            merge::pages(&all, page_size(Query::<Paging>::try_from_uri(&uri).ok().and_then(|paging| paging.limit)))
+        }
+        "status" => {
+            let mut status = merge::statuses(&all);
+            let mut nodes = Vec::from_iter(answers.iter().map(|(name, status)| merge::node(name, status.as_ref())));
+            nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+            status["cluster"] = json!({ "name": node.settings.name, "node": node.settings.node, "nodes": nodes });
+            status
+        }
+        "history" => merge::histories(&all),
+        "bridges" => merge::bridges(&all),
+        "problems" => merge::problems(&all),
+        "topics" => merge::topics(&all),
+        _ => merge::stories(&all, &silent),
+    };
+    Ok(Json(merged).into_response())
+}
+
+/// The answer of the node that has the session. The first is this node's own refusal.
+fn find(mut heard: Vec<Heard>) -> Result<Response, ApiError> {
+    let has_it = |(_, reply): &Heard| reply.as_ref().is_some_and(|reply| reply.status != StatusCode::NOT_FOUND);
+    let chosen = heard.iter().position(has_it).or_else(|| heard.iter().position(|(_, reply)| reply.is_none()));
+    let (name, reply) = heard.swap_remove(chosen.unwrap_or(0));
+    reply.map(Reply::into_response).ok_or(ApiError::Silent(name))
+}
+
+/// Answers the other nodes from `routes`, which are this node's alone.
+pub async fn answer(node: Arc<Node>, routes: Router) {
+    let service = TowerToHyperService::new(routes);
+    let respond = |Question { is_delete, uri }| {
+        let request = Request::builder().method(if is_delete { Method::DELETE } else { Method::GET }).uri(uri);
+        let response = request.body(Body::empty()).map(|request| service.call(request));
+        async move {
+            let Ok(response) = response else { return Reply::of(StatusCode::BAD_REQUEST.into_response()).await };
+            let Ok(response) = response.await;
+            Reply::of(response).await
+        }
+    };
+    node.answer(respond)
+        .await
+        .unwrap_or_else(|cause| tracing::warn!(%cause, "commands on other nodes cannot reach this one"));
+}
+
+impl Reply {
+    async fn of(response: Response) -> Self {
+        let status = response.status().as_u16();
+        Self { status, body: to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default().into() }
+    }
+
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY);
+        serde_json::from_slice::<Value>(&self.body)
+            .map_or(status.into_response(), |body| (status, Json(body)).into_response())
+    }
+}
+
+const SPANNED: [&str; 8] = ["status", "history", "bridges", "clients", "sessions", "why/client", "problems", "topics"];

@@ -1,0 +1,119 @@
+//! Putting the answers of a cluster's nodes together. The first is that of the node which was asked.
+//!
+//! They are taken as plain JSON, since a node of another version may have other fields.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+pub fn statuses(all: &[Value]) -> Value {
+    let mut status = all.first().cloned().unwrap_or_default();
+    for key in ["connections", "sessions", "queued", "in_flight", "rates", "totals", "discarded", "refused", "memory"] {
+        all.iter().skip(1).for_each(|other| add(&mut status[key], &other[key]));
+    }
+    status["oldest_queued_seconds"] = all.iter().filter_map(|one| one["oldest_queued_seconds"].as_u64()).max().into();
+    let mut queues = items(all, "/longest_queues");
+    queues.sort_by_key(|queue| Reverse(queue["messages"].as_u64()));
+    status["longest_queues"] = queues.into_iter().take(10).collect();
+    status["bridges"] = bridges(&Vec::from_iter(all.iter().map(|one| one["bridges"].clone())));
+    status
+}
+
+/// A line about one node, from its own status.
+pub fn node(name: &str, status: Option<&Value>) -> Value {
+    let field = |key| status.map(|status| status[key].clone());
+    json!({
+        "name": name,
+        "answers": status.is_some(),
+        "version": field("version"),
+        "uptime_seconds": field("uptime_seconds"),
+        "connections": field("connections"),
+        "sessions": field("sessions"),
+    })
+}
+
+/// Each ends with the present second.
+pub fn histories(all: &[Value]) -> Value {
+    let mut histories = Vec::from_iter(all.iter().filter_map(|history| history.as_array().cloned()));
+    histories.sort_by_key(Vec::len);
+    let mut longest = histories.pop().unwrap_or_default();
+    for history in &histories {
+        longest.iter_mut().rev().zip(history.iter().rev()).for_each(|(sum, second)| add(sum, second));
+    }
+    longest.into()
+}
+
+/// Each as the node that runs it sees it.
+pub fn bridges(all: &[Value]) -> Value {
+    let mut bridges = items(all, "");
+    bridges.sort_by_key(|bridge| (text(bridge, "name"), bridge["state"] == "standby"));
+    bridges.dedup_by_key(|bridge| text(bridge, "name"));
+    bridges.into()
+}
+
+pub fn pages(all: &[Value], size: usize) -> Value {
+    let mut items = items(all, "/items");
+    items.sort_by_cached_key(|item| text(item, "client_id"));
+    items.dedup_by_key(|item| text(item, "client_id"));
+    // What follows the end of one node's page is not known.
+    let cut = items.get(size - 1).filter(|_| items.len() > size).map(|last| text(last, "client_id"));
+    let next = all.iter().filter_map(|page| page["next"].as_str().map(String::from)).chain(cut).min();
+    items.retain(|item| next.as_ref().is_none_or(|next| text(item, "client_id") <= *next));
+    json!({ "items": items, "next": next })
+}
+
+/// The last of each client, the latest first.
+pub fn problems(all: &[Value]) -> Value {
+    let (mut problems, mut seen) = (items(all, ""), foldhash::HashSet::default());
+    problems.sort_by_cached_key(|problem| Reverse(text(problem, "at")));
+    problems.into_iter().filter(|problem| seen.insert(text(problem, "client_id"))).collect()
+}
+
+pub fn topics(all: &[Value]) -> Value {
+    let (mut seen, mut topics) = (items(all, "/items"), BTreeMap::<String, Value>::new());
+    seen.sort_by_key(|topic| topic["age_seconds"].as_u64());
+    for topic in seen {
+        topics
+            .entry(text(&topic, "topic"))
+            .and_modify(|latest| add(&mut latest["messages"], &topic["messages"]))
+            .or_insert(topic);
+    }
+    json!({ "items": Vec::from_iter(topics.into_values()), "partial": all.iter().any(|one| one["partial"] == true) })
+}
+
+/// `silent` names the nodes that have not answered.
+pub fn stories(all: &[Value], silent: &[String]) -> Value {
+    let mut all = all.to_vec();
+    all.sort_by_key(|story| story["session"].is_null());
+    let (mut timeline, mut diagnosis, mut seen) =
+        (items(&all, "/timeline"), items(&all, "/diagnosis"), foldhash::HashSet::default());
+    let mut story = all.into_iter().next().unwrap_or_default();
+    timeline.sort_by_cached_key(|happening| text(happening, "at"));
+    let is_known = !timeline.is_empty() || !story["session"].is_null();
+    diagnosis.retain(|finding| !(is_known && finding["kind"] == "unknown") && seen.insert(text(finding, "text")));
+    let gap = |name| json!({ "kind": "silent_node", "text": format!("The node {name} did not answer, so what happened there is missing.") });
+    diagnosis.extend(silent.iter().map(gap));
+    (story["timeline"], story["diagnosis"]) = (timeline.into(), diagnosis.into());
+    story
+}
+
+/// The lists that `pointer` finds, as one.
+fn items(all: &[Value], pointer: &str) -> Vec<Value> {
+    all.iter().filter_map(|one| one.pointer(pointer)?.as_array()).flatten().cloned().collect()
+}
+
+fn text(object: &Value, key: &str) -> String {
+    object[key].as_str().unwrap_or_default().into()
+}
+
+/// Adds each number to its counterpart.
+fn add(sum: &mut Value, more: &Value) {
+    if let Some(fields) = sum.as_object_mut() {
+        fields.iter_mut().for_each(|(key, field)| add(field, &more[key]));
+    } else if let Some((a, b)) = sum.as_u64().zip(more.as_u64()) {
+        *sum = a.saturating_add(b).into();
+    } else if let Some((a, b)) = sum.as_f64().zip(more.as_f64()) {
+        *sum = (((a + b) * 100.0).round() / 100.0).into();
+    }
+}

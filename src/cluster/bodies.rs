@@ -1,0 +1,133 @@
+//! Serving queues their messages out of bundles.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::state::Pointer;
+use super::{Node, Result, format};
+use crate::budget::Budget;
+use crate::critical::critical;
+use crate::journal::record::Tally;
+use crate::journal::{Fetch, Fetched, Wanted};
+use crate::message::{Delivery, Message, WeakMessage};
+use crate::router::deliver_fetched;
+
+/// The bundles that were read or written last. All who want one share a single request for it.
+#[derive(Default)]
+pub struct Cache {
+    bundles: HashMap<u64, Arc<Bundle>>,
+    /// Those that have been read, with their sizes, the oldest first.
+    order: VecDeque<(u64, usize)>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Bundle {
+    /// Empty if the engine no longer has it.
+    bytes: OnceCell<Bytes>,
+    /// Its large messages, by their offsets, so that their recipients share one copy.
+    shared: Mutex<HashMap<u32, WeakMessage>>,
+}
+
+impl Cache {
+    pub fn insert(&mut self, sequence: u64, bytes: Bytes) {
+        self.count(sequence, bytes.len());
+        self.bundles.insert(sequence, Bundle { bytes: bytes.into(), shared: Mutex::default() }.into());
+    }
+
+    fn count(&mut self, sequence: u64, size: usize) {
+        self.order.push_back((sequence, size + OVERHEAD));
+        self.bytes += size + OVERHEAD;
+        while let Some((oldest, size)) = self.order.pop_front_if(|_| self.bytes > CACHED) {
+            self.bundles.remove(&oldest);
+            self.bytes -= size;
+        }
+    }
+}
+
+impl Bundle {
+    fn message(&self, offset: u32, budget: &Budget) -> Option<Message> {
+        let (found, mut shared) = (format::message_at(self.bytes.get()?, offset)?, self.shared.lock());
+        Some(shared.get(&offset).and_then(WeakMessage::upgrade).unwrap_or_else(|| {
+            let message = Message::new(&found, budget);
+            shared.extend((found.size() >= LARGE).then(|| (offset, WeakMessage::of(&message))));
+            message
+        }))
+    }
+}
+
+impl Node {
+    pub(super) async fn serve_fetches(self: Arc<Self>, mut fetches: UnboundedReceiver<Fetch>) {
+        let seats = Arc::new(Semaphore::new(FETCHES));
+        while let Some(fetch) = fetches.recv().await
+            && let Ok(seat) = seats.clone().acquire_owned().await
+        {
+            let node = self.clone();
+            tokio::spawn(async move {
+                node.serve(fetch).await.unwrap_or_else(|cause| (node.fail)(cause));
+                drop(seat);
+            });
+        }
+    }
+
+    async fn serve(&self, fetch: Fetch) -> Result {
+        let is_skip = matches!(fetch.wanted, Wanted::Skip { .. });
+        let (tenure, (pointers, through)) = {
+            let state = self.state.lock();
+            (
+                state.tenure(fetch.queue),
+                state.look_up(fetch.queue, &fetch.wanted, if is_skip { usize::MAX } else { BUNDLES }),
+            )
+        };
+        let mut fetched = Fetched { fetch, through, tally: Tally::default(), entries: Vec::new() };
+        let runs = pointers.chunk_by(|a, b| a.bundle == b.bundle);
+        if is_skip {
+            pointers.iter().for_each(|pointer| fetched.tally.add(Tally::one(pointer.size as usize)));
+        } else {
+            for (run, bundle) in runs.clone().zip(try_join_all(runs.map(|run| self.bundle(run[0].bundle))).await?) {
+                run.iter().for_each(|pointer| self.unpack(pointer, &bundle, &mut fetched));
+            }
+        }
+        if self.state.lock().tenure(fetched.fetch.queue) == tenure {
+            critical(|| deliver_fetched(fetched, &mut self.turn()));
+        }
+        Ok(())
+    }
+
+    /// The queue finds out by its tally that a message was not there.
+    fn unpack(&self, pointer: &Pointer, bundle: &Bundle, fetched: &mut Fetched) {
+        if let Some(message) = bundle.message(pointer.offset, &self.hub.env.budget) {
+            fetched.tally.add(Tally::one(pointer.size as usize));
+            fetched.entries.push((pointer.lsn, Delivery { message, terms: pointer.terms() }));
+        }
+    }
+
+    async fn bundle(&self, sequence: u64) -> Result<Arc<Bundle>> {
+        let (bundle, engine) = (self.cache.lock().bundles.entry(sequence).or_default().clone(), &self.log.engine);
+        let read = || async {
+            let _seat = self.reads.acquire().await;
+            let bytes = engine.insist(|| engine.data.get(sequence)).await?.unwrap_or_default();
+            self.cache.lock().count(sequence, bytes.len());
+            Result::Ok(bytes)
+        };
+        bundle.bytes.get_or_try_init(read).await?;
+        Ok(bundle)
+    }
+}
+
+/// How many requests of queues are served at once, how many bundles one of them spans, and how many are read at once.
+const FETCHES: usize = 32;
+const BUNDLES: usize = 16;
+pub const READS: usize = 32;
+
+/// Bytes.
+const CACHED: usize = 32 * 1024 * 1024;
+const OVERHEAD: usize = 256;
+const LARGE: usize = 1024;

@@ -1,0 +1,72 @@
+//! Why a node cannot join its cluster, or cannot stay.
+
+use std::io;
+use std::path::PathBuf;
+
+use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
+
+use super::format::VERSION;
+
+pub type Result<T = ()> = std::result::Result<T, ClusterError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("cannot connect to any server of cluster.nats: {0}")]
+    Connect(#[from] async_nats::ConnectError),
+    #[error(
+        "the NATS server is version {0}, and a cluster needs 2.11 or later; older ones can lose its order of events"
+    )]
+    OldServer(String),
+    #[error("the NATS server's max_payload is {0} bytes, and a cluster needs 1 MiB or more")]
+    SmallPayload(usize),
+    #[error("JetStream does not answer: {0}; it must be enabled for the account, and most of its servers must be up")]
+    Silent(String),
+    #[error("JetStream refused a request: {1}")]
+    Refused(u64, String),
+    #[error("cannot create the stream {0} with as many replicas as cluster.replicas asks for: {1}")]
+    Create(String, Box<Self>),
+    #[error(
+        "the stream {0} has vanished or gone backwards; restore it, or stop all nodes and delete the cluster's streams"
+    )]
+    Vanished(String),
+    #[error("the cluster's records are in format {0}, and this Darter reads {VERSION}; upgrade it")]
+    Format(u8),
+    #[error("a record in the cluster's streams cannot be read; only Darter may write to them")]
+    Damaged,
+    #[error("the other nodes heard nothing from this one for cluster.node_timeout, and have taken its sessions")]
+    GivenUp,
+    #[error("this node has fallen so far behind that the part of the log which it needs is gone")]
+    Behind,
+    #[error(
+        "another node has joined with the same identity; if storage.dir was copied, delete the file `node` in the copy"
+    )]
+    Replaced,
+    #[error("the engine did not answer in time, so the last changes on this node may not be stored")]
+    Unfinished,
+    #[error("{} holds the store of a single node; run `darter store migrate`, or give storage.dir another folder", .0.display())]
+    LocalStore(PathBuf),
+    #[error("the cluster has sessions for {0} of the store's client ids already, such as {1:?}; delete those first")]
+    Taken(usize, String),
+    #[error("the store has a message of {0} bytes; raise the NATS servers' max_payload above that")]
+    TooLarge(usize),
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    File(PathBuf, io::Error),
+    #[error("the system refused a thread or a descriptor: {0}")]
+    Resources(#[from] io::Error),
+}
+
+impl ClusterError {
+    /// Whether joining anew is the cure.
+    pub fn calls_for_rejoining(&self) -> bool {
+        matches!(self, Self::GivenUp | Self::Behind)
+    }
+
+    /// Whether the same request may succeed later.
+    pub(super) fn is_transient(&self) -> bool {
+        match self {
+            Self::Connect(error) => matches!(error.kind(), Io | TimedOut | Dns),
+            Self::Create(_, cause) => cause.is_transient(),
+            _ => matches!(self, Self::Silent(_) | Self::Refused(..)),
+        }
+    }
+}

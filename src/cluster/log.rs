@@ -1,0 +1,137 @@
+//! Writing to the cluster's log, and reading it in order with nothing left out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_nats::{Message, Subscriber};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::watch;
+
+use super::engine::{Engine, sequence_of, silent};
+use super::format::{self, Entry};
+use super::{ClusterError, Result};
+
+#[derive(Clone)]
+pub struct Log {
+    pub engine: Arc<Engine>,
+    /// The latest entry that this node has written, so that its reader learns of it even if the news is lost.
+    written: watch::Sender<(u64, Bytes)>,
+}
+
+pub struct Reader {
+    engine: Arc<Engine>,
+    news: Option<Subscriber>,
+    written: watch::Receiver<(u64, Bytes)>,
+    /// The position of the entry last returned, and of the last that is known to exist.
+    position: u64,
+    end: u64,
+    early: BTreeMap<u64, Bytes>,
+}
+
+impl Log {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine: engine.into(), written: watch::Sender::default() }
+    }
+
+    /// One attempt.
+    pub async fn append(&self, entry: Bytes) -> Result<u64> {
+        let before = self.written.borrow().0;
+        let position = self.engine.log.append("entry", entry.clone()).await?;
+        if position <= before {
+            return Err(ClusterError::Vanished(self.engine.log.name.clone()));
+        }
+        self.written.send_if_modified(|latest| {
+            let is_later = position > latest.0;
+            if is_later {
+                *latest = (position, entry);
+            }
+            is_later
+        });
+        Ok(position)
+    }
+
+    pub async fn insist(&self, entry: &Entry<'_>) -> Result<u64> {
+        let entry = format::seal(entry);
+        self.engine.insist(|| self.append(entry.clone())).await
+    }
+
+    /// Reads what follows `position`.
+    pub async fn reader(&self, position: u64) -> Result<Reader> {
+        let (engine, end) = (self.engine.clone(), self.engine.log.contents().await?.last_seq);
+        Ok(Reader { engine, news: None, written: self.written.subscribe(), position, end, early: BTreeMap::new() })
+    }
+}
+
+impl Reader {
+    /// Goes on past the present end of the log.
+    pub async fn follow(&mut self) -> Result {
+        self.news = Some(self.engine.news().await?);
+        Ok(())
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.position >= self.end
+    }
+
+    /// The next entry and its position.
+    pub async fn next(&mut self) -> Result<(u64, Bytes)> {
+        loop {
+            if let Some(entry) = self.early.remove(&(self.position + 1)) {
+                self.position += 1;
+                return Ok((self.position, entry));
+            } else if self.early.len() < AHEAD
+                && let Some(message) = self.news.as_mut().and_then(|news| news.next().now_or_never()?)
+            {
+                self.hear(message);
+            } else if self.is_at_end() {
+                self.wait().await?;
+            } else {
+                self.catch_up().await?;
+            }
+        }
+    }
+
+    async fn wait(&mut self) -> Result {
+        let Some(news) = &mut self.news else { return Err(silent("the log has ended")) };
+        tokio::select! {
+            biased;
+            message = news.next() => self.hear(message.ok_or_else(|| silent("the connection is closed"))?),
+            Ok(()) = self.written.changed() => {
+                let (position, entry) = self.written.borrow_and_update().clone();
+                self.keep(position, entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, message: Message) {
+        if let Some(position) = sequence_of(&message) {
+            self.keep(position, message.payload);
+        }
+    }
+
+    fn keep(&mut self, position: u64, entry: Bytes) {
+        self.end = self.end.max(position);
+        if position > self.position {
+            self.early.insert(position, entry);
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result {
+        let missing = (self.position + 1..=self.end).take(AHEAD).filter(|position| !self.early.contains_key(position));
+        let read = |position| {
+            let engine = &self.engine;
+            async move {
+                Result::Ok((position, engine.insist(|| engine.log.get(position)).await?.ok_or(ClusterError::Behind)?))
+            }
+        };
+        let found = try_join_all(missing.map(read)).await?;
+        self.early.extend(found);
+        Ok(())
+    }
+}
+
+/// How many entries are read at once.
+const AHEAD: usize = 32;

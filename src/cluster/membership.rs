@@ -1,0 +1,193 @@
+//! Starting a node's threads and tasks, and stopping them in order.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
+use tracing::info;
+
+use super::engine::silent;
+use super::follower::{Follower, tell};
+use super::format::Entry;
+use super::home::Home;
+use super::joining::Candidate;
+use super::pulse::Pulse;
+use super::replica::{Base, Replica};
+use super::scribe::{Draft, Scribe};
+use super::{ClusterError, Node, Plan, Result, bodies};
+use crate::error::Fault;
+use crate::hub::Hub;
+use crate::journal::Fetch;
+use crate::manager::Update;
+use crate::net::RuntimeThread;
+use crate::session::{Contact, Peers};
+use crate::time::Clock;
+
+/// A node that has reached the engine, and awaits the rest of the broker.
+pub struct Entrant {
+    pub peers: Arc<Peers>,
+    candidate: Candidate,
+    plan: Plan,
+    thread: RuntimeThread,
+    home: Home,
+}
+
+pub struct Membership {
+    pub node: Arc<Node>,
+    /// Its end means that the journal's last record is in the engine.
+    writer: (JoinHandle<()>, Receiver<()>),
+    /// Set once the node has failed, or is to stop without waiting for the engine.
+    is_over: watch::Sender<bool>,
+    relay: tokio::task::JoinHandle<()>,
+    is_leaving: watch::Sender<bool>,
+    thread: RuntimeThread,
+    _home: Home,
+}
+
+impl Entrant {
+    /// Blocks until the cluster's state has been read.
+    pub fn approach(plan: &Plan, dir: &std::path::Path) -> std::result::Result<Self, Fault> {
+        let (home, thread) = (Home::open(dir)?, runtime("cluster")?);
+        let candidate = thread.wait_for({
+            let plan = plan.clone();
+            async move { Candidate::approach(&plan).await }
+        })?;
+        let peers = Peers::new((candidate.log.engine.max_payload() - ENVELOPE).try_into().unwrap_or(u32::MAX));
+        Ok(Self { peers: peers.into(), candidate, plan: plan.clone(), thread, home })
+    }
+
+    /// Blocks until the node is a member, and its manager knows every session. `fail` is told if it cannot stay one.
+    pub fn join(
+        self,
+        (hub, clock): (Arc<Hub>, Clock),
+        fetches: UnboundedReceiver<Fetch>,
+        fail: impl Fn(ClusterError) + Send + Sync + 'static,
+    ) -> Result<Membership> {
+        let Self { peers, candidate, plan, thread, home } = self;
+        let (is_over, is_leaving) = (watch::Sender::new(false), watch::Sender::new(false));
+        let (over, identity) = (is_over.clone(), home.identity);
+        let fail = Box::new(move |cause| {
+            over.send_replace(true);
+            fail(cause);
+        });
+        let (node, base) = thread.wait_for(start(candidate, plan, identity, (hub, clock, peers), fetches, fail))?;
+        let relay = thread.handle.spawn(relay(node.clone(), is_leaving.subscribe()));
+
+        let (writing, (done, is_done)) = ((node.clone(), is_over.subscribe()), mpsc::channel());
+        let runtime = Builder::new_current_thread().enable_time().build()?;
+        let writer =
+            thread::Builder::new().name("darter-writer".into()).spawn(move || write(&runtime, writing, done))?;
+        let (tidying, mut over) = (node.clone(), is_over.subscribe());
+        let runtime = Builder::new_current_thread().enable_time().build()?;
+        thread::Builder::new()
+            .name("darter-janitor".into())
+            .spawn(move || runtime.block_on(unless_over(&mut over, tidying.tidy(base))))?;
+        Ok(Membership { node, writer: (writer, is_done), is_over, relay, is_leaving, thread, _home: home })
+    }
+}
+
+async fn start(
+    mut candidate: Candidate,
+    plan: Plan,
+    identity: u128,
+    (hub, clock, peers): (Arc<Hub>, Clock, Arc<Peers>),
+    fetches: UnboundedReceiver<Fetch>,
+    fail: Box<dyn Fn(ClusterError) + Send + Sync>,
+) -> Result<(Arc<Node>, Base)> {
+    let (id, (position, entry)) = candidate.join(&plan, identity, true).await?;
+    let Candidate { log, replica: Replica { mut state, retained, base, .. }, reader } = candidate;
+    let frames = log.engine.data.client.subscribe(log.engine.subject(&format!("relay.{id}"))).await.map_err(silent)?;
+    *hub.router.retained.write() = retained;
+    state.requests().for_each(|request| hub.router.requests.lock().replay(&request));
+    let introductions = Vec::from_iter([Update::Joined(id)].into_iter().chain(state.introductions()));
+    let effects = state.apply(position, &entry, Some(id))?;
+    info!(
+        node = plan.settings.node,
+        cluster = plan.settings.name,
+        nodes = state.servers().count(),
+        "joined the cluster"
+    );
+
+    let (cache, silenced, lost) = Default::default();
+    let pulse = Mutex::new(Pulse { heard: Instant::now(), unconfirmed: Default::default() });
+    let (settings, state, reads) = (plan.settings, state.into(), Semaphore::new(bodies::READS));
+    let node =
+        Arc::new(Node { id, settings, hub, clock, peers, log, state, cache, reads, pulse, silenced, lost, fail });
+    node.spawn(node.clone().beat());
+    tell(&node.hub, introductions).await;
+    let mut follower = Follower::new(node.clone());
+    follower.enforce(position, effects).await?;
+    node.pulse.lock().heard = Instant::now();
+    node.spawn(follower.run(reader));
+    tokio::spawn(node.clone().watch());
+    tokio::spawn(node.clone().serve_fetches(fetches));
+    tokio::spawn(node.clone().take_frames(frames));
+    Ok((node, base))
+}
+
+async fn relay(node: Arc<Node>, mut is_leaving: watch::Receiver<bool>) {
+    let mut sent = HashMap::default();
+    while unless_over(&mut is_leaving, node.peers.until_outgoing()).await.is_some() {
+        node.relay(&mut sent).await;
+    }
+    node.relay(&mut sent).await;
+}
+
+/// One commit at a time, so the next gathers all that comes meanwhile.
+fn write(runtime: &Runtime, (node, mut is_over): (Arc<Node>, watch::Receiver<bool>), done: Sender<()>) {
+    let (journal, mut scribe) = (node.journal(), Scribe::new(node.log.clone(), node.id, &node.hub.env.storage));
+    while journal.wait(Duration::from_secs(1)) {
+        let Some(commit) = journal.take() else { continue };
+        let draft = Draft::of(&commit.batch, &node.state.lock(), node.id);
+        node.pulse.lock().unconfirmed.push_back((commit, Instant::now()));
+        let keep = |sequence, bundle| node.cache.lock().insert(sequence, bundle);
+        match runtime.block_on(unless_over(&mut is_over, scribe.write(draft, keep))) {
+            Some(Ok(_)) => {}
+            Some(Err(cause)) => return (node.fail)(cause),
+            None => return,
+        }
+    }
+    done.send(()).ok();
+}
+
+async fn unless_over<T>(is_over: &mut watch::Receiver<bool>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        _ = is_over.wait_for(|is_over| *is_over) => None,
+        outcome = work => Some(outcome),
+    }
+}
+
+impl Membership {
+    /// Hands the node's sessions to the others. The journal must have been closed.
+    pub fn leave(self) -> Result {
+        let Self { node, writer: (writer, is_done), is_over, relay, is_leaving, thread, _home } = self;
+        let is_member = !*is_over.borrow() && node.peers.contact() < Contact::Lost;
+        let patience = node.settings.patience / 2;
+        let has_written = is_member && is_done.recv_timeout(patience).is_ok();
+        is_leaving.send_replace(true);
+        let farewell = async move {
+            relay.await.ok();
+            node.log.insist(&Entry::Leave(node.id)).await
+        };
+        let has_left = has_written
+            && thread.wait_for(async move { timeout(patience, farewell).await.is_ok_and(|left| left.is_ok()) });
+        is_over.send_replace(true);
+        writer.join().ok();
+        if has_left { Ok(()) } else { Err(ClusterError::Unfinished) }
+    }
+}
+
+pub fn runtime(name: &str) -> Result<RuntimeThread> {
+    Ok(RuntimeThread::start(name.into(), &mut Builder::new_current_thread(), || {}, Runtime::shutdown_background)?)
+}
+
+/// What a message of the engine holds beside the largest packet: an aliased topic, and the rest of a frame.
+const ENVELOPE: usize = 127 * 1024;

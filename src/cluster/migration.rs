@@ -1,0 +1,213 @@
+//! Copying a single node's store into a cluster.
+//!
+//! It joins as a node without clients, claims the store's client ids, writes their sessions and leaves. The nodes that
+//! serve clients then take those over like any others. The store is only read.
+
+use std::cell::RefCell;
+use std::fs;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::runtime::Builder;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use super::format::Entry;
+use super::home::MIGRATED;
+use super::joining::Candidate;
+use super::scribe::{Draft, Scribe};
+use super::state::State;
+use super::{ClusterError, Plan, pulse};
+use crate::budget::Budget;
+use crate::config::Storage;
+use crate::error::Fault;
+use crate::journal::record::{self, Description, Extent, Receipt, Recipient, Step, WillRef};
+use crate::journal::{Batch, Fetch, Journal, Lsn, NodeId, Note, Record, SessionId, Share, Wanted};
+use crate::message::{Delivery, MessageRef};
+use crate::store::{self, Archive, Flight, Recovered, StoredSession};
+use crate::time::Timestamp;
+
+type Result<T = ()> = std::result::Result<T, Fault>;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Migrated {
+    pub sessions: u64,
+    /// With those in flight.
+    pub queued: u64,
+    pub retained: u64,
+}
+
+struct Migration<'a> {
+    archive: Archive,
+    now: Timestamp,
+    node: NodeId,
+    scribe: Scribe,
+    state: &'a RefCell<State>,
+    /// How far the log has been read.
+    position: watch::Receiver<u64>,
+    /// Of the largest message that the engine can hold.
+    max_size: usize,
+    batch: Batch,
+    counts: Migrated,
+}
+
+/// Blocks until the cluster has everything. Its nodes may be running.
+pub fn migrate(plan: &Plan, storage: &Storage) -> Result<Migrated> {
+    store::verify(&storage.dir)?;
+    let (store, recovered) = store::open(storage, &Budget::new(u64::MAX))?;
+    let journal = Arc::new(Journal::new(recovered.last, u64::MAX));
+    let (_writer, archive) = store.start(journal, Arc::default(), recovered.now)?;
+    let runtime = Builder::new_current_thread().enable_all().build().map_err(Fault::Resources)?;
+    let counts = runtime.block_on(copy(plan, storage, archive, &recovered))?;
+    let mark = storage.dir.join(MIGRATED);
+    fs::write(&mark, format!("{}\n", plan.settings.name)).map_err(|cause| ClusterError::File(mark, cause))?;
+    Ok(counts)
+}
+
+async fn copy(plan: &Plan, storage: &Storage, archive: Archive, recovered: &Recovered) -> Result<Migrated> {
+    let mut candidate = Candidate::approach(plan).await?;
+    let taken =
+        Vec::from_iter(recovered.sessions.iter().filter(|one| candidate.replica.state.is_claimed(&one.client_id)));
+    if let Some(first) = taken.first() {
+        return Err(ClusterError::Taken(taken.len(), first.client_id.to_string()).into());
+    }
+    let (node, mut next) = candidate.join(plan, Uuid::new_v4().as_u128(), false).await?;
+    let Candidate { log, replica, mut reader } = candidate;
+    let (state, (read, position)) = (RefCell::new(replica.state), watch::channel(0));
+    let follow = async {
+        loop {
+            state.borrow_mut().apply(next.0, &next.1, None)?;
+            if !state.borrow().members.contains_key(&node) {
+                return super::Result::<()>::Err(ClusterError::GivenUp);
+            }
+            read.send_replace(next.0);
+            next = reader.next().await?;
+        }
+    };
+    let (scribe, max_size) = (Scribe::new(log.clone(), node, storage), log.engine.max_payload() - 1024);
+    let (now, batch, counts) = (recovered.now, Batch::default(), Migrated::default());
+    let mut migration = Migration { archive, now, node, scribe, state: &state, position, max_size, batch, counts };
+    let outcome = tokio::select! {
+        outcome = migration.run(recovered) => outcome,
+        Err(cause) = follow => Err(cause.into()),
+        Err(cause) = pulse::beat(&log, node, &plan.settings, || Some(state.borrow().position)) => Err(cause.into()),
+    };
+    log.insist(&Entry::Leave(node)).await?;
+    outcome.map(|()| migration.counts)
+}
+
+impl Migration<'_> {
+    async fn run(&mut self, recovered: &Recovered) -> Result {
+        for stored in &recovered.sessions {
+            self.session(stored).await?;
+        }
+        for group in &recovered.groups {
+            self.queue(group.id, group.queue, Err(&group.filter)).await?;
+        }
+        for entry in recovered.retained.starting_at(b"") {
+            self.counts.retained += 1;
+            self.write(&Record::Retain { publisher: &entry.publisher, message: entry.message.view() }).await?;
+        }
+        for request in recovered.requests.iter() {
+            self.write(&Record::Request(request)).await?;
+        }
+        self.commit().await?;
+        // A client may have come in between. Of two sessions with one client id, the later counts.
+        let (state, mut seen) = (self.state.borrow(), foldhash::HashSet::default());
+        let latest = recovered.sessions.iter().rev().filter(|stored| seen.insert(&stored.client_id));
+        let lost = Vec::from_iter(latest.filter(|stored| !state.has_session(self.id(stored.id))));
+        lost.first().map_or(Ok(()), |first| Err(ClusterError::Taken(lost.len(), first.client_id.to_string()).into()))
+    }
+
+    async fn session(&mut self, stored: &StoredSession) -> Result {
+        let &StoredSession { ref client_id, ref user, ref listener, expiry, offline_since, .. } = stored;
+        let (session, user) = (self.id(stored.id), user.as_deref());
+        let will = stored.will.as_ref().map(|(delay, message)| WillRef { delay: *delay, message: message.view() });
+        self.counts.sessions += 1;
+        self.write(&Record::Note(Note::Claim { client_id, user, address: None })).await?;
+        let offline_since = offline_since.or(Some(self.now));
+        let description = Description { client_id, user, listener, expiry, offline_since, will };
+        self.write(&Record::Session { session, description }).await?;
+        for (filter, options) in &stored.subscriptions {
+            self.write(&Record::Subscribe { session, filter, options: *options }).await?;
+        }
+        for &id in &stored.inbound {
+            self.write(&Record::Receipt(Receipt::Inbound { session, id })).await?;
+        }
+        for (filter, from) in &stored.replays {
+            self.step(session, &Step::Replaying { filter, from }).await?;
+        }
+        for &(id, ref flight) in &stored.inflight {
+            let delivery = match flight {
+                Flight::Sent(lsn) => {
+                    self.read(stored.id, Wanted::Resend { positions: vec![*lsn], bytes: BATCH })?.0.pop()
+                }
+                Flight::Copy(delivery, _) => Some(delivery.clone()),
+                Flight::Released => None,
+            };
+            self.counts.queued += u64::from(delivery.is_some());
+            let step = delivery.as_ref().map_or(Step::Released { id }, |Delivery { message, terms }| Step::SentCopy {
+                id,
+                terms: terms.clone(),
+                group: None,
+                message: message.view(),
+            });
+            self.step(session, &step).await?;
+        }
+        self.queue(stored.id, stored.queue, Ok(session)).await
+    }
+
+    /// Copies a queue to a session, or else to the Shared Subscription with this filter.
+    async fn queue(&mut self, id: SessionId, mut rest: Extent, target: std::result::Result<SessionId, &str>) -> Result {
+        while !rest.is_empty() {
+            let (deliveries, through) =
+                self.read(id, Wanted::Next { after: rest.after, last: rest.last, bytes: BATCH })?;
+            for Delivery { message, terms } in deliveries {
+                let recipients =
+                    target.into_iter().map(|session| Recipient { session, terms: terms.clone() }).collect();
+                let mut message = message.view();
+                if message.size() > self.max_size {
+                    return Err(ClusterError::TooLarge(message.size()).into());
+                } else if let Err(filter) = target {
+                    message = MessageRef { qos: terms.qos, ..message };
+                    self.batch.push(&Record::Note(Note::Shares(vec![Share { filter, barred: Vec::new() }])));
+                }
+                self.counts.queued += 1;
+                self.write(&Record::Publish { receipt: None, request: None, recipients, message }).await?;
+            }
+            rest.after = through;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, queue: SessionId, wanted: Wanted) -> Result<(Vec<Delivery>, Lsn)> {
+        let fetched = self.archive.serve(Fetch { queue, wanted }, self.now)?;
+        Ok((fetched.entries.into_iter().map(|(_, delivery)| delivery).collect(), fetched.through))
+    }
+
+    fn id(&self, stored: SessionId) -> SessionId {
+        SessionId(self.node.session_base().wrapping_add(stored.0))
+    }
+
+    async fn step(&mut self, session: SessionId, step: &Step<'_>) -> Result {
+        let mut steps = Vec::new();
+        record::encode(step, &mut steps);
+        self.write(&Record::Progress { session, steps: &steps }).await
+    }
+
+    async fn write(&mut self, record: &Record<'_>) -> Result {
+        self.batch.push(record);
+        if self.batch.bytes.len() as u64 >= BATCH { self.commit().await } else { Ok(()) }
+    }
+
+    /// Returns once the commit is known to count.
+    async fn commit(&mut self) -> Result {
+        let draft = Draft::of(&std::mem::take(&mut self.batch), &self.state.borrow(), self.node);
+        let written = self.scribe.write(draft, |_, _| {}).await?;
+        self.position.wait_for(|&read| read >= written).await.map_err(|_| ClusterError::Unfinished)?;
+        Ok(())
+    }
+}
+
+/// Bytes.
+const BATCH: u64 = 1 << 20;

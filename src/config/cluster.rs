@@ -1,0 +1,82 @@
+//! The `[cluster]` table.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_nats::ServerAddr;
+use toml::de::DeValue;
+
+use super::auth::Secret;
+use super::bridge::ClientTls;
+use super::problem::{BadValue, Fault};
+use super::table::Table;
+use super::value::{MAX_COUNT, count, duration, list, path, text};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cluster {
+    pub nats: Vec<ServerAddr>,
+    /// The start of its streams' names and of its subjects.
+    pub name: String,
+    /// What operators call this node.
+    pub node: String,
+    pub replicas: u8,
+    /// How long a node may be silent before this one gives it up.
+    pub node_timeout: Duration,
+    /// How long this node keeps its clients without the engine.
+    pub patience: Duration,
+    /// Messages in all queues together.
+    pub max_queued: usize,
+    pub credentials_file: Option<PathBuf>,
+    pub username: Option<String>,
+    /// Without a user name, it is a token.
+    pub password: Option<Secret>,
+    pub tls: Option<ClientTls>,
+}
+
+impl Cluster {
+    pub(super) fn read(table: &mut Table) -> Self {
+        let servers = |value: &DeValue| {
+            Some(list(server)(value)?)
+                .filter(|all| !all.is_empty())
+                .ok_or(BadValue::Expected("a list of one server or more"))
+        };
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let times = || duration(Duration::from_secs(2)..=Duration::from_hours(1));
+        let nats = table.require("nats", servers).unwrap_or_default();
+        let is_secure = table.has("tls") || nats.iter().any(ServerAddr::tls_required);
+        let cluster = Self {
+            nats,
+            name: table.get("name", name).unwrap_or_else(|| "darter".into()),
+            node: table.get("node", name).unwrap_or_else(host),
+            replicas: table.get("replicas", count(1..=5)).unwrap_or(3),
+            node_timeout: table.get("node_timeout", times()).unwrap_or(Duration::from_secs(8)),
+            patience: table.get("patience", times()).unwrap_or(Duration::from_secs(30)),
+            max_queued: table.get("max_queued", count(1..=MAX_COUNT)).unwrap_or(10_000_000),
+            credentials_file: table.get("credentials_file", path(table.folder())),
+            username: table.get("username", text),
+            password: Secret::read(table, "password_file", "password_env"),
+            tls: Some(table.table_or_empty("tls", ClientTls::read)).filter(|_| is_secure),
+        };
+        if cluster.username.is_some() && cluster.password.is_none() {
+            table.fault("username", Fault::Needs("username", "password_file or password_env"));
+        } else if cluster.credentials_file.is_some() && cluster.password.is_some() {
+            table.fault("credentials_file", Fault::Exclusive("credentials_file", "a password"));
+        }
+        cluster
+    }
+}
+
+fn server(value: &DeValue) -> Result<ServerAddr, BadValue> {
+    let is_plain =
+        |text: &&str| ["nats://", "tls://"].iter().any(|scheme| text.starts_with(scheme)) && !text.contains('@');
+    let address = value.as_str().filter(is_plain).and_then(|text| text.parse::<ServerAddr>().ok());
+    let address = address.filter(|address| address.clone().into_inner().has_host());
+    address.ok_or(BadValue::Expected("a list of nats:// or tls:// URLs with no user name or password in them"))
+}
+
+fn name(value: &DeValue) -> Result<String, BadValue> {
+    let is_plain = |name: &String| {
+        name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    text(value).ok().filter(is_plain).ok_or(BadValue::Expected("up to 64 ASCII letters, digits, - and _, in quotes"))
+}

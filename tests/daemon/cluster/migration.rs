@@ -1,0 +1,40 @@
+//! `darter store migrate`.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_single_nodes_store_moves_into_a_running_cluster() {
+    let (cluster, mut single) = (Cluster::with(""), Broker::start());
+    let [device, worker] = ["device", "worker"].map(|id| Connect::persistent(V5, id).with(ReceiveMaximum(1)));
+    let mut member = single.connect(&worker);
+    member.subscribe("$share/g/jobs", 1);
+    member.disconnect();
+    let (mut client, mut publisher) = (single.connect(&device), single.client(V5, "publisher"));
+    client.subscribe("down", 2);
+    publisher.publish_all(Publish::numbered("down", 20, 2).chain(Publish::numbered("jobs", 5, 1)));
+    publisher.publish(Publish::new("state", "on", 1).retained());
+    let (unacknowledged, open) = (client.next_publish(), Publish::new("up", "", 2).id(7));
+    client.send(&open);
+    client.expect_ack(PubRec, 7);
+    single.stop(Signal::TERM);
+
+    single.configure(&Engine::shared().table(&cluster.tenancy.0, "n3"));
+    assert_holds(&single.complaint(&[], 1), &["holds the store of a single node", "darter store migrate"]);
+    assert_eq!(single.json(&["store", "migrate"]), json!({ "sessions": 2, "queued": 25, "retained": 1 }));
+    assert_holds(
+        &single.complaint(&["store", "migrate"], 1),
+        &["has sessions for 2 of the store's client ids already"],
+    );
+    single.run();
+
+    let mut watcher = single.subscriber(V5, "watcher", "+", 1);
+    watcher.expect("state", "on", 1);
+    let mut client = cluster[1].resume(&device);
+    assert_eq!(client.receive(), unacknowledged.dup());
+    client.expect_all(Publish::numbered("down", 20, 2).skip(1));
+    client.publish(open.dup());
+    watcher.expect_no_more();
+    cluster[2].resume(&worker).expect_all(Publish::numbered("jobs", 5, 1));
+}

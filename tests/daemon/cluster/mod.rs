@@ -1,0 +1,53 @@
+//! Several nodes as one broker, on real NATS servers. What a single node promises too is tested by the protocol tests,
+//! which `tests/run` runs again with their clients spread over three nodes.
+
+mod delivery;
+mod engine;
+mod failures;
+mod migration;
+mod operating;
+
+use crate::support::*;
+
+/// Dropping it stops the nodes, and then deletes their streams.
+struct Cluster {
+    nodes: Vec<Broker>,
+    tenancy: Tenancy,
+}
+
+impl Cluster {
+    /// Three nodes on the shared servers. `config` follows the `[cluster]` table's own keys.
+    fn with(config: &str) -> Self {
+        let mut cluster = Self { nodes: Vec::new(), tenancy: Tenancy::new() };
+        cluster.nodes = nodes(Engine::shared(), &cluster.tenancy.0, config);
+        cluster
+    }
+
+    /// How many bytes the engine holds for it.
+    fn stored(&self) -> u64 {
+        let info = |stream| Engine::shared().ask(&format!("STREAM.INFO.{}-{stream}", self.tenancy.0));
+        ["log", "data"].map(|stream| info(stream)["state"]["bytes"].as_u64().unwrap()).iter().sum()
+    }
+}
+
+impl std::ops::Deref for Cluster {
+    type Target = [Broker];
+
+    fn deref(&self) -> &[Broker] {
+        &self.nodes
+    }
+}
+
+/// They are named `n0`, `n1` and `n2`.
+fn nodes(engine: &Engine, cluster: &str, config: &str) -> Vec<Broker> {
+    (0..3).map(|index| Broker::with(&(engine.table(cluster, &format!("n{index}")) + config))).collect()
+}
+
+/// Starts a node whose only way to the engine is the link.
+fn behind(link: &Link, cluster: &str, config: &str) -> Broker {
+    link.lead_to(Engine::shared().addresses[0]);
+    Broker::with(&format!("[cluster]\nnats = ['nats://{}']\nname = '{cluster}'\nnode = 'far'\n{config}", link.address))
+}
+
+/// For tests that wait until a node is given up.
+const IMPATIENT: &str = "node_timeout = '4s'\n";
