@@ -131,10 +131,10 @@ fn drive(
         network
     };
     if let Some(plan) = &setup.cluster {
-        let (entrant, (asks, fetches)) = (Entrant::approach(plan, &storage.dir)?, unbounded_channel());
+        let (entrant, (asks, fetches)) = (Entrant::join(plan, &storage.dir)?, unbounded_channel());
         let network = start(Backing::Cluster(entrant.peers.clone(), asks), Timestamp::wall());
         let membership =
-            entrant.join((network.hub.clone(), network.clock), fetches, move |cause| failure.report(cause.into()))?;
+            entrant.start((network.hub.clone(), network.clock), fetches, move |cause| failure.report(cause.into()))?;
         return Ok((network, Keeper::Cluster(membership)));
     } else if storage.durability == Durability::Memory {
         return Ok((start(Backing::Memory, Timestamp::wall()), Keeper::Nobody));

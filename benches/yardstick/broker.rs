@@ -13,18 +13,19 @@ use rustix::process::{Pid, Signal, kill_process};
 use rustls::ClientConfig;
 use tempfile::TempDir;
 
-use crate::layers;
 use crate::workloads::Args;
+use crate::{cluster, layers, process};
 
 /// Killed when dropped.
 pub struct Broker {
     pub args: Args,
-    pub port: u16,
+    /// One, or those of a cluster's nodes.
+    pub ports: Vec<u16>,
     /// Where its bridge connects to, if it has one.
     pub remote_port: u16,
     pub tls: Option<Arc<ClientConfig>>,
     command: Command,
-    process: Child,
+    processes: Vec<Child>,
     folder: TempDir,
 }
 
@@ -33,6 +34,7 @@ pub enum Kind {
     Darter,
     FlashMq,
     Mosquitto,
+    Nats,
     Relay,
 }
 
@@ -43,6 +45,7 @@ impl Kind {
             ("darter", Self::Darter),
             ("flashmq", Self::FlashMq),
             ("mosquitto", Self::Mosquitto),
+            ("nats", Self::Nats),
             ("relay", Self::Relay),
         ];
         kinds.into_iter().find(|(word, _)| name.contains(word)).expect("the program's name says which broker it is").1
@@ -53,8 +56,13 @@ impl Broker {
     pub fn start(program: &Path, args: Args, pinned: bool) -> Self {
         // The system's folder for temporary files may be in memory, where a sync costs nothing.
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let [port, remote_port] =
-            [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port());
+        let [port, remote_port] = free_ports();
+        if args.has("cluster") {
+            let ((ports, processes), command) = (cluster::start(program, folder.path()), Command::new(program));
+            let broker = Self { args, ports, remote_port, tls: None, command, processes, folder };
+            broker.ports.iter().copied().for_each(cluster::wait_for);
+            return broker;
+        }
         let tls = args.has("tls").then(|| layers::certify(folder.path()));
         if args.has("users") {
             write_users(folder.path(), &args);
@@ -84,13 +92,36 @@ impl Broker {
                 command.arg(program).args(["-c", "broker.conf"])
             }
         };
-        let broker = Self { args, port, remote_port, tls, process: command.spawn().unwrap(), command, folder };
+        let broker = Self {
+            args,
+            ports: vec![port],
+            remote_port,
+            tls,
+            processes: vec![command.spawn().unwrap()],
+            command,
+            folder,
+        };
         broker.wait_for_port();
         broker
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.processes[0].id()
+    }
+
+    /// Of all its processes.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.processes.iter().map(|one| process::cpu_seconds(one.id())).sum()
+    }
+
+    /// Clients go to the nodes by the numbers that end their ids, and a publisher to the one after its subscriber's.
+    pub fn port(&self, client_id: &str) -> u16 {
+        let number = client_id.trim_start_matches(char::is_alphabetic).parse().unwrap_or(0_usize);
+        self.ports[(number + usize::from(client_id.starts_with('p'))) % self.ports.len()]
+    }
+
+    pub fn signal(&self, index: usize, signal: Signal) {
+        kill_process(Pid::from_child(&self.processes[index]), signal).unwrap();
     }
 
     /// What one of Darter's commands prints. It runs on the load's core.
@@ -113,22 +144,22 @@ impl Broker {
 
     /// Ends a run that takes too much memory or time.
     pub fn abort(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::KILL).unwrap();
+        self.signal(0, Signal::KILL);
         panic!("the broker took too much memory or time");
     }
 
     pub fn kill(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+        self.processes.drain(..).for_each(|mut one| _ = one.kill().and_then(|()| one.wait()).unwrap());
     }
 
     pub fn start_again(&mut self) {
-        self.process = self.command.spawn().unwrap();
+        self.processes.push(self.command.spawn().unwrap());
         self.wait_for_port();
     }
 
     fn wait_for_port(&self) {
         let start = Instant::now();
-        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+        while TcpStream::connect(("127.0.0.1", self.ports[0])).is_err() {
             assert!(start.elapsed() < Duration::from_secs(20), "the broker did not start");
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -141,12 +172,16 @@ impl Drop for Broker {
     }
 }
 
+pub fn free_ports<const COUNT: usize>() -> [u16; COUNT] {
+    [(); COUNT].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port())
+}
+
 fn settings(kind: Kind, args: &Args, [port, remote]: [u16; 2], cores: usize, folder: &Path) -> String {
     let (folder, anonymous) = (folder.display(), !args.has("users"));
     let with =
         |key, lines: &str| if args.has(key) { lines.replace("DIR", &folder.to_string()) + "\n" } else { String::new() };
     match kind {
-        Kind::Darter | Kind::Relay => [
+        Kind::Darter | Kind::Nats | Kind::Relay => [
             format!("[[listener]]\nbind = '127.0.0.1:{port}'\nallow_anonymous = {anonymous}\n"),
             with("websocket", "websocket = true"),
             with("tls", "[listener.tls]\ncert = 'server.pem'\nkey = 'server.key'"),

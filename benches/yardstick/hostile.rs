@@ -12,7 +12,7 @@ use crate::{Figures, logins, probe, process, store};
 /// Sockets that say nothing, or a byte now and then, until they are closed.
 pub fn handshakes(broker: &mut Broker) -> Figures {
     endure(broker, |broker| {
-        let dial = |_| Client::over(TcpStream::connect(("127.0.0.1", broker.port)).unwrap(), broker);
+        let dial = |_| Client::over(TcpStream::connect(("127.0.0.1", broker.ports[0])).unwrap(), broker);
         let mut crowd = Vec::from_iter((0..10_000).map(dial));
         for &byte in b"\x10\x7f\0\x04MQTT\x04\x02\0\0" {
             crowd.iter_mut().step_by(2).for_each(|client| _ = (&*client.socket).write(&[byte]));
@@ -65,7 +65,7 @@ pub fn passwords(broker: &mut Broker) -> Figures {
     endure(broker, |broker| {
         for_a_while(|| {
             let guess = |number: usize| {
-                let mut client = Client::over(TcpStream::connect(("127.0.0.1", broker.port)).unwrap(), broker);
+                let mut client = Client::over(TcpStream::connect(("127.0.0.1", broker.ports[0])).unwrap(), broker);
                 let mut body = b"\0\x04MQTT\x04\xc2\0\0".to_vec();
                 let id = if number.is_multiple_of(4) { "x".repeat(65_535) } else { number.to_string() };
                 [&id, "u1", "wrong"].iter().for_each(|text| put_string(&mut body, text.as_bytes()));

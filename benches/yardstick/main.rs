@@ -5,6 +5,7 @@
 mod bridge;
 mod broker;
 mod client;
+mod cluster;
 mod footprint;
 mod growth;
 mod hostile;
@@ -36,7 +37,7 @@ struct Options {
     /// The workloads to run; by default, all but the soak
     #[arg(value_parser = WORKLOADS.map(|workload| workload.name))]
     workloads: Vec<String>,
-    /// The programs to compare with; by default, flashmq and mosquitto if they are on PATH, and relay
+    /// The programs to compare with; by default, flashmq, mosquitto and nats-server if they are on PATH, and relay
     #[arg(long, value_delimiter = ',', num_args = 0..)]
     peers: Option<Vec<PathBuf>>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
@@ -71,7 +72,7 @@ fn main() {
 fn installed_peers() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let find = |name| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
-    ["flashmq", "mosquitto"].into_iter().filter_map(find).chain(["relay".into()]).collect()
+    ["flashmq", "mosquitto", "nats-server"].into_iter().filter_map(find).chain(["relay".into()]).collect()
 }
 
 /// The brokers alternate, so that a change in the machine's mood falls on all alike.
@@ -104,7 +105,7 @@ fn compare(workload: &Workload, programs: &[PathBuf], options: &Options) {
 fn measure(workload: &Workload, program: &Path, pinned: bool) -> Option<Figures> {
     let run = || {
         let args = Args::parse(workload.arguments);
-        let pinned = pinned && !args.has("unpinned");
+        let pinned = pinned && !args.has("unpinned") && !args.has("cluster");
         let mut broker = Broker::start(program, args, pinned);
         if pinned {
             let mut second = CpuSet::new();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::broker::{Broker, Kind};
 use crate::traffic::{Shape, run};
-use crate::{Figures, bridge, footprint, growth, hostile, logins, soak, store};
+use crate::{Figures, bridge, cluster, footprint, growth, hostile, logins, soak, store};
 
 pub struct Workload {
     pub name: &'static str,
@@ -32,7 +32,8 @@ impl Workload {
             Kind::Darter => true,
             // Its bridges are not set up here.
             Kind::FlashMq if args.has("bridged") => false,
-            Kind::FlashMq | Kind::Mosquitto => !args.has("alone"),
+            Kind::FlashMq | Kind::Mosquitto => !args.has("alone") && !args.has("cluster"),
+            Kind::Nats => !args.has("alone") && args.has("cluster"),
             Kind::Relay => args.has("relayed"),
         }
     }
@@ -62,7 +63,7 @@ fn pairs(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 54] = [
+pub const WORKLOADS: [Workload; 62] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -118,5 +119,14 @@ pub const WORKLOADS: [Workload; 54] = [
     Workload::new("hostile-hoards", hostile::hoards, "hoard_mib=16 memory_mib=64 alone=1").by("peak_mib"),
     Workload::new("hostile-exhaustion", hostile::exhaustion, "version=5 files=1024 disk_mib=64 memory_mib=64 alone=1")
         .by("peak_mib"),
+    Workload::new("cluster-q0", pairs, "cluster=1 clients=30 window=128 ms=5000").by("per_second"),
+    Workload::new("cluster-q1", pairs, "cluster=1 clients=30 window=64 qos=1 ms=5000").by("per_second"),
+    Workload::new("cluster-durable", pairs, "cluster=1 clients=30 window=64 qos=1 persistent=1 ms=5000")
+        .by("per_second"),
+    Workload::new("cluster-latency-q0", pairs, "cluster=1 clients=30 rate=100 ms=5000").by("p50_us"),
+    Workload::new("cluster-latency-q1", pairs, "cluster=1 clients=30 rate=100 qos=1 ms=5000").by("p50_us"),
+    Workload::new("cluster-connects", cluster::connects, "cluster=1 clients=600").by("per_second"),
+    Workload::new("cluster-node-failure", cluster::node_failure, "cluster=1 alone=1").by("seconds"),
+    Workload::new("cluster-server-failure", cluster::server_failure, "cluster=1 alone=1").by("seconds"),
     Workload::new("soak", soak::run, "minutes=30 alone=1").by("late_mib"),
 ];

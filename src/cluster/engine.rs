@@ -67,8 +67,8 @@ impl Engine {
     /// Creates the streams of a cluster that has never run.
     pub async fn open(plan: &Plan) -> Result<Self> {
         let name = plan.settings.name.clone();
-        let stream = async |purpose, seconds| {
-            let (client, patience) = (plan.connect(purpose).await?, Duration::from_secs(seconds));
+        let stream = async |purpose, seconds, waiting| {
+            let (client, patience) = (plan.connect(purpose, waiting).await?, Duration::from_secs(seconds));
             Result::Ok(Stream {
                 name: format!("{name}-{purpose}"),
                 prefix: format!("{name}.{purpose}"),
@@ -76,7 +76,8 @@ impl Engine {
                 patience,
             })
         };
-        let (log, data) = (stream("log", 1).await?, stream("data", 2).await?);
+        // An entry of the log that is dropped is read again, but a frame of QoS 0 messages is lost.
+        let (log, data) = (stream("log", 1, 256).await?, stream("data", 2, 65_536).await?);
         let engine = Self { name, log, data, troubles: Throttle::new("trouble with the engine", 1) };
         let [log, data] = [engine.log.find().await?, engine.data.find().await?];
         for (stream, own, other) in [(&engine.data, data, log), (&engine.log, log, data)] {

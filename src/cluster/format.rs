@@ -48,9 +48,8 @@ pub struct Applicant {
 /// A commit is this and then its [`Change`]s.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Preface {
-    /// The bundles that hold its messages, by their sequence numbers, and the last token of their subject.
-    pub bundles: Vec<u64>,
-    pub shelf: u64,
+    /// The bundles that hold its messages, each by its sequence number and its shelf, which ends its subject.
+    pub bundles: Vec<(u64, u64)>,
     /// The bytes beyond which a Shared Subscription's queue loses its oldest.
     pub quota: u64,
 }

@@ -19,10 +19,10 @@ impl Node {
             let started = Instant::now();
             match self.tidy_if_due(base).await {
                 Ok(new) => base = new,
-                Err(cause) => tracing::debug!(%cause, "putting off the engine's maintenance"),
+                Err(cause) => self.log.engine.complain(&cause),
             }
             let rest = if self.journal().health() == Health::Full { HURRIED } else { REST };
-            sleep(rest.max(4 * started.elapsed())).await;
+            sleep(rest.max(started.elapsed())).await;
         }
     }
 
@@ -36,10 +36,10 @@ impl Node {
             (state.servers().next().map(|(node, _)| node), state.released)
         };
         let worthwhile = if self.journal().health() == Health::Full { 0 } else { (base.length / 2).max(WORTHWHILE) };
-        if oldest != Some(self.id) || log.bytes + (released - base.released) < worthwhile {
+        if oldest != Some(self.id) || log.bytes + released.saturating_sub(base.released) < worthwhile {
             return Ok(base);
         }
-        let (mut replica, _) = Replica::load(&self.log).await?;
+        let (mut replica, _) = Replica::load(&self.log, self.settings.patience).await?;
         replica.retained.sweep(self.clock.now(), usize::MAX);
         let used = HashSet::from_iter(replica.state.pointers().map(|pointer| pointer.bundle));
         self.sweep(&mut replica.shelves, &used, data.last_seq).await?;

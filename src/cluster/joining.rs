@@ -2,30 +2,34 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::engine::{Engine, silent};
-use super::format::{Applicant, Entry};
+use super::format::{self, Applicant, Entry};
 use super::log::{Log, Reader};
 use super::replica::Replica;
 use super::{Plan, Result};
 use crate::journal::NodeId;
 
-/// A node that has read the cluster's state, and is not in it yet.
-pub struct Candidate {
+/// A node that has read the log up to just before the entry that makes it a member.
+pub struct Newcomer {
+    pub id: NodeId,
     pub log: Log,
     pub replica: Replica,
     pub reader: Reader,
+    /// That entry, and its position.
+    pub entry: (u64, Bytes),
 }
 
-impl Candidate {
+impl Newcomer {
     /// Servers that have only just been started are waited for, up to `cluster.patience`.
-    pub async fn approach(plan: &Plan) -> Result<Self> {
+    pub async fn join(plan: &Plan, identity: u128, serves: bool) -> Result<Self> {
         let (started, patience) = (Instant::now(), plan.settings.patience);
         let mut has_complained = false;
         loop {
-            match Self::attempt(plan).await {
+            match Self::attempt(plan, identity, serves).await {
                 Err(cause) if (cause.is_transient() || cause.calls_for_rejoining()) && started.elapsed() < patience => {
                     if !std::mem::replace(&mut has_complained, true) {
                         tracing::warn!(%cause, "waiting for the engine");
@@ -37,26 +41,19 @@ impl Candidate {
         }
     }
 
-    async fn attempt(plan: &Plan) -> Result<Self> {
-        let log = Log::new(Engine::open(plan).await?);
-        let (replica, mut reader) = Replica::load(&log).await?;
+    async fn attempt(plan: &Plan, identity: u128, serves: bool) -> Result<Self> {
+        let (log, patience) = (Log::new(Engine::open(plan).await?), plan.settings.patience);
+        let (mut replica, mut reader) = Replica::load(&log, patience).await?;
         reader.follow().await?;
-        Ok(Self { log, replica, reader })
-    }
-
-    /// Writes the entry that makes it a member, and reads the log up to just before that. Returns the node's id, and
-    /// the entry with its position.
-    pub async fn join(&mut self, plan: &Plan, identity: u128, serves: bool) -> Result<(NodeId, (u64, bytes::Bytes))> {
-        let (name, run, seen) = (plan.settings.node.clone(), Uuid::new_v4().as_u128(), self.replica.state.position);
+        let (name, run, seen) = (plan.settings.node.clone(), Uuid::new_v4().as_u128(), replica.state.position);
         let join = Entry::Join(Applicant { name, identity, run, seen, serves });
-        let written = timeout(plan.settings.patience, self.log.insist(&join)).await;
-        written.map_err(|_| silent("it takes no writes"))??;
+        timeout(patience, log.insist(&join)).await.map_err(|_| silent("it takes no writes"))??;
         loop {
-            let (position, entry) = self.reader.next().await?;
-            if matches!(super::format::open(&entry)?, Entry::Join(applicant) if applicant.run == run) {
-                return Ok((self.replica.state.next_node()?, (position, entry)));
+            let (position, entry) = reader.next_within(patience).await?;
+            if matches!(format::open(&entry)?, Entry::Join(applicant) if applicant.run == run) {
+                return Ok(Self { id: replica.state.next_node()?, log, replica, reader, entry: (position, entry) });
             }
-            self.replica.apply(position, &entry)?;
+            replica.apply(position, &entry)?;
         }
     }
 }

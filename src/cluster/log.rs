@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
 use bytes::Bytes;
@@ -91,6 +92,10 @@ impl Reader {
                 self.catch_up().await?;
             }
         }
+    }
+
+    pub async fn next_within(&mut self, patience: Duration) -> Result<(u64, Bytes)> {
+        tokio::time::timeout(patience, self.next()).await.map_err(|_| silent("the log cannot be read"))?
     }
 
     async fn wait(&mut self) -> Result {

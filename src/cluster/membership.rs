@@ -1,5 +1,6 @@
 //! Starting a node's threads and tasks, and stopping them in order.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
@@ -17,7 +18,7 @@ use super::engine::silent;
 use super::follower::{Follower, tell};
 use super::format::Entry;
 use super::home::Home;
-use super::joining::Candidate;
+use super::joining::Newcomer;
 use super::pulse::Pulse;
 use super::replica::{Base, Replica};
 use super::scribe::{Draft, Scribe};
@@ -30,10 +31,10 @@ use crate::net::RuntimeThread;
 use crate::session::{Contact, Peers};
 use crate::time::Clock;
 
-/// A node that has reached the engine, and awaits the rest of the broker.
+/// A node that has joined the cluster, and awaits the rest of the broker.
 pub struct Entrant {
     pub peers: Arc<Peers>,
-    candidate: Candidate,
+    newcomer: Newcomer,
     plan: Plan,
     thread: RuntimeThread,
     home: Home,
@@ -53,31 +54,31 @@ pub struct Membership {
 
 impl Entrant {
     /// Blocks until the cluster's state has been read.
-    pub fn approach(plan: &Plan, dir: &std::path::Path) -> std::result::Result<Self, Fault> {
+    pub fn join(plan: &Plan, dir: &Path) -> std::result::Result<Self, Fault> {
         let (home, thread) = (Home::open(dir)?, runtime("cluster")?);
-        let candidate = thread.wait_for({
-            let plan = plan.clone();
-            async move { Candidate::approach(&plan).await }
+        let newcomer = thread.wait_for({
+            let (plan, identity) = (plan.clone(), home.identity);
+            async move { Newcomer::join(&plan, identity, true).await }
         })?;
-        let peers = Peers::new((candidate.log.engine.max_payload() - ENVELOPE).try_into().unwrap_or(u32::MAX));
-        Ok(Self { peers: peers.into(), candidate, plan: plan.clone(), thread, home })
+        let peers = Peers::new((newcomer.log.engine.max_payload() - ENVELOPE).try_into().unwrap_or(u32::MAX));
+        Ok(Self { peers: peers.into(), newcomer, plan: plan.clone(), thread, home })
     }
 
-    /// Blocks until the node is a member, and its manager knows every session. `fail` is told if it cannot stay one.
-    pub fn join(
+    /// Blocks until the manager knows every session. `fail` is told if the node cannot stay a member.
+    pub fn start(
         self,
         (hub, clock): (Arc<Hub>, Clock),
         fetches: UnboundedReceiver<Fetch>,
         fail: impl Fn(ClusterError) + Send + Sync + 'static,
     ) -> Result<Membership> {
-        let Self { peers, candidate, plan, thread, home } = self;
+        let Self { peers, newcomer, plan, thread, home } = self;
         let (is_over, is_leaving) = (watch::Sender::new(false), watch::Sender::new(false));
-        let (over, identity) = (is_over.clone(), home.identity);
+        let over = is_over.clone();
         let fail = Box::new(move |cause| {
             over.send_replace(true);
             fail(cause);
         });
-        let (node, base) = thread.wait_for(start(candidate, plan, identity, (hub, clock, peers), fetches, fail))?;
+        let (node, base) = thread.wait_for(start(newcomer, plan, (hub, clock, peers), fetches, fail))?;
         let relay = thread.handle.spawn(relay(node.clone(), is_leaving.subscribe()));
 
         let (writing, (done, is_done)) = ((node.clone(), is_over.subscribe()), mpsc::channel());
@@ -94,15 +95,14 @@ impl Entrant {
 }
 
 async fn start(
-    mut candidate: Candidate,
+    newcomer: Newcomer,
     plan: Plan,
-    identity: u128,
     (hub, clock, peers): (Arc<Hub>, Clock, Arc<Peers>),
     fetches: UnboundedReceiver<Fetch>,
     fail: Box<dyn Fn(ClusterError) + Send + Sync>,
 ) -> Result<(Arc<Node>, Base)> {
-    let (id, (position, entry)) = candidate.join(&plan, identity, true).await?;
-    let Candidate { log, replica: Replica { mut state, retained, base, .. }, reader } = candidate;
+    let Newcomer { id, log, replica: Replica { mut state, retained, base, .. }, reader, entry: (position, entry) } =
+        newcomer;
     let frames = log.engine.data.client.subscribe(log.engine.subject(&format!("relay.{id}"))).await.map_err(silent)?;
     *hub.router.retained.write() = retained;
     state.requests().for_each(|request| hub.router.requests.lock().replay(&request));
@@ -185,7 +185,7 @@ impl Membership {
     }
 }
 
-pub fn runtime(name: &str) -> Result<RuntimeThread> {
+fn runtime(name: &str) -> Result<RuntimeThread> {
     Ok(RuntimeThread::start(name.into(), &mut Builder::new_current_thread(), || {}, Runtime::shutdown_background)?)
 }
 

@@ -6,15 +6,17 @@
 use std::cell::RefCell;
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use tokio::runtime::Builder;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::format::Entry;
 use super::home::MIGRATED;
-use super::joining::Candidate;
+use super::joining::Newcomer;
 use super::scribe::{Draft, Scribe};
 use super::state::State;
 use super::{ClusterError, Plan, pulse};
@@ -47,6 +49,7 @@ struct Migration<'a> {
     position: watch::Receiver<u64>,
     /// Of the largest message that the engine can hold.
     max_size: usize,
+    patience: Duration,
     batch: Batch,
     counts: Migrated,
 }
@@ -65,14 +68,8 @@ pub fn migrate(plan: &Plan, storage: &Storage) -> Result<Migrated> {
 }
 
 async fn copy(plan: &Plan, storage: &Storage, archive: Archive, recovered: &Recovered) -> Result<Migrated> {
-    let mut candidate = Candidate::approach(plan).await?;
-    let taken =
-        Vec::from_iter(recovered.sessions.iter().filter(|one| candidate.replica.state.is_claimed(&one.client_id)));
-    if let Some(first) = taken.first() {
-        return Err(ClusterError::Taken(taken.len(), first.client_id.to_string()).into());
-    }
-    let (node, mut next) = candidate.join(plan, Uuid::new_v4().as_u128(), false).await?;
-    let Candidate { log, replica, mut reader } = candidate;
+    let Newcomer { id: node, log, replica, mut reader, entry: mut next } =
+        Newcomer::join(plan, Uuid::new_v4().as_u128(), false).await?;
     let (state, (read, position)) = (RefCell::new(replica.state), watch::channel(0));
     let follow = async {
         loop {
@@ -85,19 +82,22 @@ async fn copy(plan: &Plan, storage: &Storage, archive: Archive, recovered: &Reco
         }
     };
     let (scribe, max_size) = (Scribe::new(log.clone(), node, storage), log.engine.max_payload() - 1024);
-    let (now, batch, counts) = (recovered.now, Batch::default(), Migrated::default());
-    let mut migration = Migration { archive, now, node, scribe, state: &state, position, max_size, batch, counts };
+    let (now, patience, batch, counts) = (recovered.now, plan.settings.patience, Batch::default(), Migrated::default());
+    let mut migration =
+        Migration { archive, now, node, scribe, state: &state, position, max_size, patience, batch, counts };
     let outcome = tokio::select! {
         outcome = migration.run(recovered) => outcome,
         Err(cause) = follow => Err(cause.into()),
         Err(cause) = pulse::beat(&log, node, &plan.settings, || Some(state.borrow().position)) => Err(cause.into()),
     };
-    log.insist(&Entry::Leave(node)).await?;
+    // Otherwise the others give it up.
+    timeout(plan.settings.patience, log.insist(&Entry::Leave(node))).await.ok();
     outcome.map(|()| migration.counts)
 }
 
 impl Migration<'_> {
     async fn run(&mut self, recovered: &Recovered) -> Result {
+        none_taken(recovered.sessions.iter().filter(|stored| self.state.borrow().is_claimed(&stored.client_id)))?;
         for stored in &recovered.sessions {
             self.session(stored).await?;
         }
@@ -115,8 +115,7 @@ impl Migration<'_> {
         // A client may have come in between. Of two sessions with one client id, the later counts.
         let (state, mut seen) = (self.state.borrow(), foldhash::HashSet::default());
         let latest = recovered.sessions.iter().rev().filter(|stored| seen.insert(&stored.client_id));
-        let lost = Vec::from_iter(latest.filter(|stored| !state.has_session(self.id(stored.id))));
-        lost.first().map_or(Ok(()), |first| Err(ClusterError::Taken(lost.len(), first.client_id.to_string()).into()))
+        none_taken(latest.filter(|stored| !state.has_session(self.id(stored.id))))
     }
 
     async fn session(&mut self, stored: &StoredSession) -> Result {
@@ -203,10 +202,16 @@ impl Migration<'_> {
     /// Returns once the commit is known to count.
     async fn commit(&mut self) -> Result {
         let draft = Draft::of(&std::mem::take(&mut self.batch), &self.state.borrow(), self.node);
-        let written = self.scribe.write(draft, |_, _| {}).await?;
-        self.position.wait_for(|&read| read >= written).await.map_err(|_| ClusterError::Unfinished)?;
-        Ok(())
+        let counted = async {
+            let written = self.scribe.write(draft, |_, _| {}).await?;
+            self.position.wait_for(|&read| read >= written).await.map(drop).map_err(|_| ClusterError::Unfinished)
+        };
+        Ok(timeout(self.patience, counted).await.map_err(|_| ClusterError::Unfinished)??)
     }
+}
+
+fn none_taken<'a>(mut taken: impl Iterator<Item = &'a StoredSession>) -> Result {
+    taken.next().map_or(Ok(()), |first| Err(ClusterError::Taken(1 + taken.count(), first.client_id.to_string()).into()))
 }
 
 /// Bytes.

@@ -33,9 +33,9 @@ impl Plan {
         Self { settings: settings.clone(), credentials, password, tls: tls.map(|tls| (**tls.config()).clone()) }
     }
 
-    /// The client finds another server by itself when it loses one.
-    pub(super) async fn connect(&self, purpose: &'static str) -> Result<Client> {
-        let client = self.options(purpose)?.connect(&self.settings.nats[..]).await?;
+    /// The client finds another server by itself when it loses one. Past `waiting` messages for one subscription, it drops them.
+    pub(super) async fn connect(&self, purpose: &'static str, waiting: usize) -> Result<Client> {
+        let client = self.options(purpose)?.subscription_capacity(waiting).connect(&self.settings.nats[..]).await?;
         if !client.is_server_compatible(2, 11, 0) {
             Err(ClusterError::OldServer(client.server_info().version))
         } else if client.max_payload() < 1 << 20 {
@@ -53,8 +53,7 @@ impl Plan {
             .ping_interval(Duration::from_secs(1))
             .connection_timeout(Duration::from_secs(2))
             .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.saturating_sub(1).min(5) as u64))
-            .subscription_capacity(WAITING_MESSAGES)
-            .event_callback(async_log(purpose));
+            .event_callback(reporter(purpose));
         if let Some(config) = &self.tls {
             options = options.require_tls(true).tls_client_config(config.clone());
         }
@@ -70,7 +69,7 @@ impl Plan {
     }
 }
 
-fn async_log(connection: &'static str) -> impl Fn(Event) -> std::future::Ready<()> {
+fn reporter(connection: &'static str) -> impl Fn(Event) -> std::future::Ready<()> {
     move |event| {
         match event {
             Event::Connected => info!(connection, "connected to NATS"),
@@ -81,6 +80,3 @@ fn async_log(connection: &'static str) -> impl Fn(Event) -> std::future::Ready<(
         std::future::ready(())
     }
 }
-
-/// Of one subscription. Entries of the log that are dropped past this are read again, and QoS 0 messages are counted.
-const WAITING_MESSAGES: usize = 2048;

@@ -6,6 +6,7 @@ use async_nats::Subscriber;
 use async_nats::connection::State::Connected;
 use foldhash::HashMap;
 use futures_util::StreamExt;
+use tokio::task::coop::unconstrained;
 
 use super::format::{self, Envelope};
 use super::{Node, Result};
@@ -26,7 +27,7 @@ struct Run<'a> {
 }
 
 impl Node {
-    /// For each node, how many deliveries it has been sent.
+    /// `sent` has, for each node, how many deliveries it has been sent.
     pub(super) async fn relay(&self, sent: &mut HashMap<NodeId, u64>) {
         let (engine, client) = (&self.log.engine, &self.log.engine.data.client);
         for (node, frames) in self.peers.take() {
@@ -47,9 +48,10 @@ impl Node {
         }
     }
 
+    /// It takes all that has been read before the connection reads more, so a backlog stays with the server.
     pub(super) async fn take_frames(self: Arc<Self>, mut frames: Subscriber) {
         let mut received = HashMap::default();
-        while let Some(frame) = frames.next().await {
+        while let Some(frame) = unconstrained(frames.next()).await {
             if let Err(cause) = critical(|| self.take_frame(&frame.payload, &mut received)) {
                 self.log.engine.complain(&cause);
             }
@@ -60,11 +62,16 @@ impl Node {
         let mut items = format::contents(frame)?;
         let Envelope { from, before, deliveries } = format::take(&mut items)?;
         let received = received.entry(from).or_default();
-        // A frame that has been overtaken is counted already. A node that was given up publishes no Wills.
-        if before < *received || self.silenced.lock().contains(&from) {
+        // A frame that has been overtaken is counted already.
+        if before < *received {
             return Ok(());
         }
         self.count_lost(Discard::InTransit, before - std::mem::replace(received, before.saturating_add(deliveries)));
+        // The Wills of a node that was given up have been published by another.
+        if self.silenced.lock().contains(&from) {
+            self.count_lost(Discard::InTransit, deliveries);
+            return Ok(());
+        }
         let turn = &mut self.turn();
         let mut run = Run { parcels: Vec::new(), burst: Burst::new(Version::V311, turn.now, 0), has_recipient: false };
         while !items.is_empty() {

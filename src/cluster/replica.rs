@@ -1,6 +1,7 @@
 //! The cluster's state as the engine has it: the latest snapshot, and the log since then.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ pub struct Base {
 /// The bundles that have not been deleted.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Shelves {
-    /// By their writer and their shelf, in ascending order.
+    /// By their writer and their shelf.
     pub bundles: BTreeMap<(NodeId, u64), Vec<u64>>,
     /// Nodes that may have written bundles which no commit names.
     pub departed: BTreeSet<NodeId>,
@@ -40,11 +41,11 @@ pub struct Shelves {
 
 impl Replica {
     /// Reads to the present end of the log, and returns the reader that goes on from there.
-    pub async fn load(log: &Log) -> Result<(Self, Reader)> {
+    pub async fn load(log: &Log, patience: Duration) -> Result<(Self, Reader)> {
         let mut replica = Self::from_snapshot(log).await?;
         let mut reader = log.reader(replica.state.position).await?;
         while !reader.is_at_end() {
-            let (position, entry) = reader.next().await?;
+            let (position, entry) = reader.next_within(patience).await?;
             replica.apply(position, &entry)?;
         }
         Ok((replica, reader))
@@ -53,8 +54,11 @@ impl Replica {
     pub fn apply(&mut self, position: u64, entry: &[u8]) -> Result {
         let Effects { retained, author, preface, departed, .. } = self.state.apply(position, entry, None)?;
         retained.iter().for_each(|(publisher, message)| _ = self.retained.store(&message.view(), publisher));
-        if let Some((author, preface)) = author.zip(preface).filter(|(_, preface)| !preface.bundles.is_empty()) {
-            self.shelves.bundles.entry((author, preface.shelf)).or_default().extend(preface.bundles);
+        if let Some((author, preface)) = author.zip(preface) {
+            preface
+                .bundles
+                .into_iter()
+                .for_each(|(bundle, shelf)| self.shelves.bundles.entry((author, shelf)).or_default().push(bundle));
         }
         self.shelves.departed.extend(departed.iter().map(|(node, ..)| *node));
         Ok(())

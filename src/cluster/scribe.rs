@@ -27,9 +27,15 @@ pub struct Scribe {
 /// A commit before it is written.
 #[derive(Default)]
 pub struct Draft {
-    /// Each with whether this node is likely to read it soon.
-    bundles: Vec<(Vec<u8>, bool)>,
+    bundles: Vec<Bundle>,
     changes: Vec<u8>,
+}
+
+struct Bundle {
+    bytes: Vec<u8>,
+    /// This node is likely to read it.
+    is_own: bool,
+    has_offline: bool,
 }
 
 /// Who needs a message.
@@ -65,13 +71,18 @@ impl Draft {
                         (audience.nodes, audience.has_offline) =
                             (audience.nodes | node, audience.has_offline || !is_online);
                     }
-                    let has_room = |&index: &usize| draft.bundles[index].0.len() + message.size() <= BUNDLE;
+                    let has_room = |&index: &usize| draft.bundles[index].bytes.len() + message.size() <= BUNDLE;
                     let index = open.get(&audience).copied().filter(has_room).unwrap_or_else(|| {
                         open.insert(audience, draft.bundles.len());
-                        draft.bundles.push((format::begin(), audience.nodes & own != 0 || audience.group.is_some()));
+                        let is_own = audience.nodes & own != 0 || audience.group.is_some();
+                        draft.bundles.push(Bundle {
+                            bytes: format::begin(),
+                            is_own,
+                            has_offline: audience.has_offline,
+                        });
                         draft.bundles.len() - 1
                     });
-                    let (bytes, shares) = (&mut draft.bundles[index].0, std::mem::take(&mut shares));
+                    let (bytes, shares) = (&mut draft.bundles[index].bytes, std::mem::take(&mut shares));
                     let (bundle, offset, size, received) =
                         (index as u32, bytes.len() as u32, message.size() as u32, message.received);
                     record::encode(&message, bytes);
@@ -117,18 +128,18 @@ impl Scribe {
     /// Returns the position of the commit once the engine has it. Whether it counts is for the log's reader to find.
     /// `keep` is given the bundles that this node is likely to read.
     pub async fn write(&mut self, mut draft: Draft, keep: impl Fn(u64, Bytes)) -> Result<u64> {
-        let (engine, shelf) = (&self.log.engine, self.bundles / SHELF);
-        let (subject, keep) = (&format!("{}.{shelf}", self.node), &keep);
-        let store = |(bytes, is_own): (Vec<u8>, bool)| async move {
-            let bytes = Bytes::from(bytes);
-            let sequence = engine.insist(|| engine.data.append(subject, bytes.clone())).await?;
+        let (engine, node, rack, keep) = (&self.log.engine, self.node, self.bundles / SHELF, &keep);
+        let store = |Bundle { bytes, is_own, has_offline }| async move {
+            let (bytes, shelf) = (Bytes::from(bytes), 2 * rack + u64::from(has_offline));
+            let subject = format!("{node}.{shelf}");
+            let sequence = engine.insist(|| engine.data.append(&subject, bytes.clone())).await?;
             is_own.then(|| keep(sequence, bytes));
-            Result::Ok(sequence)
+            Result::Ok((sequence, shelf))
         };
         let bundles: Vec<_> =
             stream::iter(std::mem::take(&mut draft.bundles)).map(store).buffered(AT_ONCE).try_collect().await?;
         self.bundles += bundles.len() as u64;
-        let (commit, mut position) = (draft.commit(&Preface { bundles, shelf, quota: self.quota }), 0);
+        let (commit, mut position) = (draft.commit(&Preface { bundles, quota: self.quota }), 0);
         let mut pieces = commit.chunks(PIECE).peekable();
         while let Some(bytes) = pieces.next() {
             let piece = Entry::Piece { node: self.node, number: self.pieces, is_last: pieces.peek().is_none(), bytes };
@@ -141,7 +152,7 @@ impl Scribe {
 /// A bundle is no larger, unless it holds one message.
 const BUNDLE: usize = 256 * 1024;
 
-/// So many bundles share a subject, and can be deleted with one request.
+/// So many bundles share two subjects, one for those that may stay long. A subject can be cleared with one request.
 const SHELF: u64 = 256;
 
 const AT_ONCE: usize = 16;

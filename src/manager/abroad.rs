@@ -23,6 +23,8 @@ pub enum Update {
     Granted(Box<Grant>),
     /// Another node asks for a client id that this one holds.
     Wanted(Arc<str>, Party),
+    /// A group wants back what an offline member holds.
+    Recalled(Arc<str>),
     /// Every node has answered the requests up to this number.
     Synced(u64),
     /// The engine has been away for too long.
@@ -70,6 +72,7 @@ impl Shift<'_, '_> {
             }
             Update::Granted(grant) => self.take_grant(*grant),
             Update::Wanted(client_id, newcomer) => self.give_way(&client_id, newcomer),
+            Update::Recalled(client_id) => self.release_if_member(&client_id),
             Update::Synced(number) => self.take_sync(number),
             Update::CutOff => {
                 self.stop_waiting(Unavailable::CutOff);

@@ -23,7 +23,7 @@ impl Shift<'_, '_> {
         }
         let gone = self.manager.clients.bridges().filter(|client_id| !all.contains(client_id));
         all.splice(..0, Vec::from_iter(gone.cloned()));
-        self.manager.claims.outposts = outposts;
+        self.manager.claims.outposts = Some(outposts);
         for client_id in &all {
             self.tend_bridge(client_id);
             self.reconsider(client_id);
@@ -32,9 +32,10 @@ impl Shift<'_, '_> {
 
     /// The session of a bridge that is not configured takes no more messages, and stays only if it holds some.
     pub(super) fn tend_bridge(&mut self, client_id: &Arc<str>) {
+        let Some(outposts) = &self.manager.claims.outposts else { return };
         if !client_id.starts_with(BRIDGE_ID_PREFIX) || !self.holds(client_id) || self.must_yield(client_id) {
             return;
-        } else if let Some((_, filters)) = self.manager.claims.outposts.iter().find(|(bridge, _)| bridge == client_id) {
+        } else if let Some((_, filters)) = outposts.iter().find(|(bridge, _)| bridge == client_id) {
             return drop(self.establish(client_id, filters.clone()));
         }
         let session = self.establish(client_id, Vec::new());

@@ -25,7 +25,8 @@ pub(super) struct Claims {
     /// Each with the number of the request that it waits for. A connection has at most one.
     deferred: VecDeque<(u64, Deferred)>,
     syncs: u64,
-    pub outposts: Vec<Outpost>,
+    /// `None` until the bridges that are configured are known.
+    pub outposts: Option<Vec<Outpost>>,
 }
 
 /// An answer that may go only once every node routes by what it promises.
@@ -85,7 +86,7 @@ impl Shift<'_, '_> {
     /// A bridge stays where it runs.
     pub(super) fn must_yield(&self, client_id: &str) -> bool {
         let Claims { held, outposts, .. } = &self.manager.claims;
-        held.get(client_id) == Some(&true) && outposts.iter().all(|(bridge, _)| **bridge != *client_id)
+        held.get(client_id) == Some(&true) && outposts.iter().flatten().all(|(bridge, _)| **bridge != *client_id)
     }
 
     /// Releases a client id that has no session, or that is wanted. A connection is asked to let go of it first.

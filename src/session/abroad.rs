@@ -55,7 +55,16 @@ impl Locked<'_> {
 
     /// Like [`Self::offer`], for a message that must not be sent before the cluster has accepted it.
     pub fn hold_back(&mut self, parcel: &mut Parcel<'_>, terms: &Terms, turn: &mut Turn<'_>) -> Placement {
-        if self.state.holder.is_some() { Placement::Durable } else { self.work().queue.push(parcel, terms, true, turn) }
+        // Nobody has asked whether QoS 0 is welcome.
+        let is_unasked = terms.qos.min(parcel.message.qos) == QoS::AtMostOnce;
+        if is_unasked && turn.admits_in_cluster(&self.session.client_id).is_err() {
+            self.discard(Discard::OverQuota, 1, turn);
+            Placement::Settled
+        } else if self.state.holder.is_some() {
+            Placement::Durable
+        } else {
+            self.work().queue.push(parcel, terms, true, turn)
+        }
     }
 
     #[inline(never)]

@@ -73,7 +73,8 @@ impl LockedGroup<'_> {
         self.state.durable += usize::from(reliable && session.is_durable());
         self.state.members.push(Member { session: session.clone(), options });
         if turn.is_clustered() {
-            session.lock().state.journaled |= reliable;
+            let mut state = session.lock().state;
+            (state.journaled, state.is_member) = (state.journaled || reliable, true);
         } else {
             session.lock().invite(self.group);
         }
@@ -145,7 +146,11 @@ impl LockedGroup<'_> {
         turn: &mut Turn<'_>,
     ) -> Option<Vec<SessionId>> {
         let State { members, reliable, .. } = &*self.state;
-        if must_wait || (terms.qos != QoS::AtMostOnce && *reliable > 0) {
+        let is_reliable = terms.qos != QoS::AtMostOnce && *reliable > 0;
+        if must_wait && !is_reliable && turn.admits_in_cluster(&self.group.filter).is_err() {
+            self.discard(Discard::OverQuota, 1, turn);
+            return None;
+        } else if must_wait || is_reliable {
             turn.work += members.len();
             let barred = members.iter().filter(|member| !member.session.may_read(parcel.message.topic()));
             return Some(barred.map(|member| member.session.id).collect());

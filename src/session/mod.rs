@@ -78,6 +78,8 @@ struct State {
     stored: bool,
     /// Whether the store is told of each message for it. In a cluster, that is so for every member of a group too.
     journaled: bool,
+    /// It has joined a group in a cluster, which gives it more only when it hears of its progress.
+    is_member: bool,
     /// The node that holds the session, unless this one does.
     holder: Option<NodeId>,
     is_online_abroad: bool,
@@ -119,9 +121,10 @@ pub struct Collected {
 impl Session {
     pub fn new(id: SessionId, client_id: Arc<str>, lifetime: Lifetime, pass: Arc<Pass>) -> Arc<Self> {
         let restricted = pass.rights.are_restricted().into();
-        let (link, inflight, work, discards, stored, holder, is_online_abroad) = Default::default();
+        let (link, inflight, work, discards, stored, is_member, holder, is_online_abroad) = Default::default();
         let journaled = lifetime == Lifetime::Durable;
-        let state = State { pass, link, inflight, work, discards, stored, journaled, holder, is_online_abroad };
+        let state =
+            State { pass, link, inflight, work, discards, stored, journaled, is_member, holder, is_online_abroad };
         Arc::new(Self { id, client_id, lifetime, restricted, state: Mutex::new(state) })
     }
 
@@ -287,6 +290,7 @@ impl Locked<'_> {
 
     /// Gives the journal the steps so far, in one record. The lock keeps a session's records in order.
     pub fn flush(&mut self, turn: &mut Turn<'_>) {
+        let urgency = if self.state.is_member { Urgency::Now } else { Urgency::Lazy };
         let Some(work) = &mut self.state.work else { return };
         let session = self.session.id;
         if let Some(taken) = work.queue.take_step(session, turn) {
@@ -295,7 +299,7 @@ impl Locked<'_> {
         if work.steps.is_empty() {
             return;
         }
-        let lsn = turn.record(&Record::Progress { session, steps: &std::mem::take(&mut work.steps) }, Urgency::Lazy);
+        let lsn = turn.record(&Record::Progress { session, steps: &std::mem::take(&mut work.steps) }, urgency);
         if self.state.inflight.set_gates(lsn)
             && let Some(journal) = turn.journal()
         {

@@ -116,12 +116,8 @@ impl State {
         earlier.filter(|&earlier| earlier != session).into_iter().for_each(|earlier| self.end(earlier, effects));
         self.claims.get_mut(&client_id).into_iter().for_each(|claim| claim.session = Some(session));
         let queue = self.queues.entry(session).or_insert_with(|| Queue::new(client_id, author).into());
-        if description.offline_since.is_some() {
-            queue.window = 0;
-        } else {
-            // The true figure follows.
-            queue.window = 1;
-        }
+        // For a client that is connected, the true figure follows.
+        queue.window = description.offline_since.is_none().into();
         self.ledger.apply(Lsn(0), &Record::Session { session, description: description.clone() });
         if effects.is_foreign() {
             effects.updates.extend(self.foreigner(session));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effects, Pointer, State};
 use crate::journal::record::Tally;
 use crate::journal::{SessionId, Share};
+use crate::manager::Update;
 use crate::message::{QoS, SubscriptionOptions, Terms};
 use crate::observe::Discard;
 use crate::session::Backlog;
@@ -45,6 +46,22 @@ impl State {
     pub(super) fn enter_group(&mut self, filter: &str, session: SessionId, options: SubscriptionOptions) {
         if TopicFilter::checked_before(filter).is_shared() {
             self.groups.entry(filter.into()).or_default().members.insert(session, options);
+        }
+    }
+
+    /// For a member that has come. Asks for what the offline members of its groups have left unacknowledged.
+    pub(super) fn recall<'a>(&self, filters: impl IntoIterator<Item = &'a str>, effects: &mut Effects) {
+        for (filter, group) in filters.into_iter().filter_map(|filter| self.groups.get_key_value(filter)) {
+            let is_owed = |sent: &Pointer| {
+                sent.qos == QoS::AtLeastOnce && sent.origin().is_some_and(|origin| origin.filter == *filter)
+            };
+            let here = group
+                .members
+                .keys()
+                .filter_map(|id| self.queues.get(id))
+                .filter(|queue| Some(queue.holder) == effects.here);
+            let debtors = here.filter(|queue| queue.window == 0 && queue.in_flight.values().any(is_owed));
+            effects.updates.extend(debtors.map(|queue| Update::Recalled(queue.client_id.clone())));
         }
     }
 

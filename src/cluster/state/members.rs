@@ -23,7 +23,7 @@ pub struct Member {
     /// The heartbeats of each other node since it was last heard.
     missed: BTreeMap<NodeId, u32>,
     /// The number of its next piece, and those of a commit that is not whole yet.
-    pieces: u64,
+    pub(super) pieces: u64,
     #[serde(with = "serde_bytes")]
     partial: Vec<u8>,
 }
@@ -68,7 +68,7 @@ impl State {
         let others = self.members.iter_mut().filter(|(other, _)| **other != node);
         let silent = others.filter_map(|(&other, member)| {
             let missed = member.missed.entry(node).or_default();
-            *missed += 1;
+            *missed = missed.saturating_add(1);
             (*missed > limit).then_some(other)
         });
         Vec::from_iter(silent).into_iter().for_each(|other| self.depart(other, Departure::Silent, effects));

@@ -62,7 +62,7 @@ pub struct Effects {
     pub retained: Vec<(Arc<str>, Message)>,
     /// Those that other nodes have taken.
     pub requests: Vec<Request>,
-    /// Those that its own commit has caused.
+    /// Those that it is to count: the author does, or else the oldest node.
     pub discards: Vec<(Arc<str>, Discard, u64)>,
     /// The queues that have changed, and the Shared Subscriptions.
     pub touched: BTreeSet<Arc<str>>,
@@ -103,6 +103,9 @@ impl State {
         }
         self.hand_out(&mut effects);
         self.announce_grants(&mut effects);
+        if effects.author.or(self.servers().next().map(|(oldest, _)| oldest)) != here {
+            effects.discards.clear();
+        }
         Ok(effects)
     }
 
@@ -129,6 +132,7 @@ impl State {
             Record::Subscribe { session, filter, options } => {
                 let Some(client_id) = self.client_id(session) else { return };
                 self.enter_group(filter, session, options);
+                self.recall([filter], effects);
                 effects.updates.extend(is_foreign.then(|| Update::Subscribed(client_id, filter.into(), options)));
             }
             Record::Unsubscribe { session, filter } => {
@@ -152,7 +156,12 @@ impl State {
             Note::Claim { client_id, user, address } => self.claim(author, client_id, (user, address), effects),
             Note::Release { client_id } => self.release(author, client_id, effects),
             Note::Online { session, window } => {
-                self.queues.get_mut(&session).into_iter().for_each(|queue| queue.window = window)
+                self.queues.get_mut(&session).into_iter().for_each(|queue| queue.window = window);
+                let account = self.ledger.sessions.get(&session).filter(|_| !self.groups.is_empty());
+                self.recall(
+                    account.iter().flat_map(|account| account.subscriptions.keys()).map(|filter| &**filter),
+                    effects,
+                );
             }
             Note::Sync(number) => effects.sync = Some(number),
             Note::Synced(position) => {
@@ -185,7 +194,7 @@ impl Effects {
 
     fn discard(&mut self, name: &Arc<str>, reason: Discard, count: usize) {
         match self.discards.last_mut() {
-            _ if self.author != self.here || count == 0 => {}
+            _ if count == 0 => {}
             Some((last, why, sum)) if last == name && *why == reason => *sum += count as u64,
             _ => self.discards.push((name.clone(), reason, count as u64)),
         }

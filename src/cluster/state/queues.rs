@@ -65,7 +65,7 @@ impl State {
             effects.requests.extend(effects.is_foreign().then_some(request));
         }
         // No bundle has the number 0, so the message will be counted as missing.
-        let bundle = preface.bundles.get(bundle as usize).copied().unwrap_or(0);
+        let bundle = preface.bundles.get(bundle as usize).map_or(0, |&(bundle, _)| bundle);
         let pointer = Pointer { lsn: Lsn(0), bundle, offset, size, qos: QoS::AtMostOnce, retain: false, rare: None };
         for Recipient { session, terms } in &enqueue.recipients {
             let Some(queue) = self.queues.get(session) else {

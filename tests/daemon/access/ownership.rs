@@ -26,6 +26,7 @@ fn another_user_can_neither_displace_nor_resume_nor_end_a_session() {
         broker.resume(&own).expect("devices/43/commands/go", "private", 1);
 
         broker.connect(&login(Connect::new(version, "meter"), "43")).disconnect();
+        broker.json_when(&["status"], |status| status["sessions"] == 0);
         broker.connect(&login(Connect::new(version, "meter"), "42"));
     });
 }

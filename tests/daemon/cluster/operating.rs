@@ -86,6 +86,19 @@ fn one_node_runs_a_bridge_and_another_takes_it_over_with_its_queue() {
 }
 
 #[test]
+fn a_bridge_keeps_its_subscriptions_while_all_nodes_are_stopped() {
+    let (remote, tenancy) = (Broker::start(), Tenancy::new());
+    let bridge = format!("[[bridge]]\nname = 'up'\nurl = 'mqtt://{}'\ntopic = [{{ filter = '#' }}]", remote.address());
+    let mut node = Broker::with(&(Engine::shared().table(&tenancy.0, "n0") + &bridge));
+    let mut subscriber = remote.subscriber(V5, "cloud", "#", 1);
+    crate::bridges::wait_until_up(&node);
+    let _device = node.connect(&Connect::new(V5, "device").will(Publish::new("will", "gone", 1)));
+    node.stop(Signal::KILL);
+    node.run();
+    subscriber.expect("will", "gone", 1);
+}
+
+#[test]
 fn a_copy_of_a_nodes_folder_is_found_out() {
     let mut cluster = Cluster::with("");
     cluster.nodes[1].stop(Signal::TERM);
