@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::api::{BridgeStatus, Status};
 use crate::observe::{COMMIT_BUCKETS, Meters};
 
-pub(super) fn render(status: &Status, meters: &Meters) -> String {
+pub(super) fn render(status: &Status, meters: &Meters, nodes: Option<usize>) -> String {
     let Status { totals, queued, retained, memory, store, .. } = status;
     let mut page = Page::default();
     page.family("build_info", "gauge", "The running version.");
@@ -64,6 +64,10 @@ pub(super) fn render(status: &Status, meters: &Meters) -> String {
     page.bridges(&status.bridges, "bridge_errors_total", "Failed attempts, lost connections and refusals.", |bridge| {
         bridge.errors
     });
+    if let Some(nodes) = nodes {
+        page.family("cluster_nodes", "gauge", "The members of the cluster, as this node last knew them.");
+        page.sample("cluster_nodes", None, nodes);
+    }
     page.commits(meters);
     page.0
 }

@@ -8,6 +8,7 @@ use rustls::pki_types::ServerName;
 use toml::de::DeValue;
 
 use super::auth::Secret;
+use super::cluster::{Cluster, host_name};
 use super::limits::{MAX_PACKET, keep_alive};
 use super::problem::{BadValue, Fault};
 use super::table::Table;
@@ -58,18 +59,19 @@ pub(crate) struct ClientTls {
 }
 
 impl Bridge {
-    pub(super) fn read_all(root: &mut Table) -> Vec<Self> {
+    /// A bridge's client id must be the same on every node of a `cluster`.
+    pub(super) fn read_all(root: &mut Table, cluster: Option<&Cluster>) -> Vec<Self> {
+        let host = cluster.map_or_else(host_name, |cluster| cluster.name.clone());
         let mut bridges = Vec::new();
-        root.tables("bridge", |table| bridges.extend(Self::read(table, &bridges)));
+        root.tables("bridge", |table| bridges.extend(Self::read(table, &host, &bridges)));
         bridges
     }
 
-    fn read(table: &mut Table, earlier: &[Self]) -> Option<Self> {
+    fn read(table: &mut Table, host: &str, earlier: &[Self]) -> Option<Self> {
         let (name, first) = (table.require("name", name), table.require("url", url));
         let mut rules = Vec::new();
         table.tables("topic", |table| rules.extend(rule(table)));
         table.require_any(&["topic"]);
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let bridge = Self {
             urls: first.iter().cloned().chain(table.get("fallback_urls", list(url)).unwrap_or_default()).collect(),
             version: table.get("protocol", choice(VERSIONS)),

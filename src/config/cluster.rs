@@ -40,14 +40,13 @@ impl Cluster {
                 .filter(|all| !all.is_empty())
                 .ok_or(BadValue::Expected("a list of one server or more"))
         };
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let times = || duration(Duration::from_secs(2)..=Duration::from_hours(1));
         let nats = table.require("nats", servers).unwrap_or_default();
         let is_secure = table.has("tls") || nats.iter().any(ServerAddr::tls_required);
         let cluster = Self {
             nats,
             name: table.get("name", name).unwrap_or_else(|| "darter".into()),
-            node: table.get("node", name).unwrap_or_else(host),
+            node: table.get("node", name).unwrap_or_else(host_name),
             replicas: table.get("replicas", count(1..=5)).unwrap_or(3),
             node_timeout: table.get("node_timeout", times()).unwrap_or(Duration::from_secs(8)),
             patience: table.get("patience", times()).unwrap_or(Duration::from_secs(30)),
@@ -64,6 +63,10 @@ impl Cluster {
         }
         cluster
     }
+}
+
+pub(super) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn server(value: &DeValue) -> Result<ServerAddr, BadValue> {

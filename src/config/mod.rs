@@ -103,7 +103,7 @@ impl Config {
             listeners,
             limits: root.table_or_empty("limits", Limits::read),
             storage,
-            bridges: Bridge::read_all(root),
+            bridges: Bridge::read_all(root, cluster.as_ref()),
             cluster,
             dedup: dedup::read_all(root),
             log: root.table_or_empty("log", Log::read),

@@ -226,7 +226,11 @@ pub async fn readyz(broker: Broker) -> Result<&'static str, ApiError> {
 /// Metrics in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = str)))]
 pub async fn metrics(State(console): Broker) -> Result<impl IntoResponse, ApiError> {
-    let page = exposition::render(&Status::of(&console).await?, &console.hub().env.meters);
+    let (mut status, nodes) =
+        (Status::of(&console).await?, console.parts.cluster.as_ref().map(|node| node.members().len()));
+    // It would pass for one that is down.
+    status.bridges.retain(|bridge| bridge.state != "standby");
+    let page = exposition::render(&status, &console.hub().env.meters, nodes);
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
 }
 

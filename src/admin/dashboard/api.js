@@ -8,6 +8,7 @@
  * @property {string} version
  * @property {number} uptime_seconds
  * @property {string[]} listeners
+ * @property {?{nodes: {name: string, version: ?string, uptime_seconds: ?number, connections: ?number, sessions: ?number}[]}} cluster
  * @property {number} connections
  * @property {number} sessions
  * @property {number} subscriptions
@@ -35,6 +36,7 @@
  * @property {string} client_id
  * @property {boolean} online
  * @property {?string} user
+ * @property {?string} node
  * @property {string} address
  * @property {?string} version
  * @property {number} since_seconds

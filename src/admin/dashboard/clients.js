@@ -41,7 +41,7 @@ export function client(id, refresh) {
     [kick.disabled, end.disabled] = [!session?.online, !session];
     const details = session && [
       session.user === null ? "anonymous" : `user ${session.user}`, session.address, session.version && `MQTT ${session.version}`,
-      `${count(session.queued_messages)} queued`, `${count(session.in_flight)} in flight`,
+      session.node && `on ${session.node}`, `${count(session.queued_messages)} queued`, `${count(session.in_flight)} in flight`,
     ];
     fill(facts, make("p", { className: "hint" }, session ? state(session) : badge("no session", "plain"), " ", details && details.filter(Boolean).join(" · ")));
     fill(findings, diagnosis(story.diagnosis));

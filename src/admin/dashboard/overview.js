@@ -13,6 +13,9 @@ export function overview() {
   const [bridges, links] = [make("div"), card("Bridges")];
   links.append(bridges);
   links.hidden = true;
+  const nodes = make("div");
+  const cluster = card("Nodes", nodes);
+  cluster.hidden = true;
   const update = async () => {
     /** @type {[Status, Second[], Problem[]]} */
     const [status, history, troubles] = await Promise.all([
@@ -30,6 +33,12 @@ export function overview() {
     fill(connections, chart([{ name: "Connected", values: history.map((second) => second.connections) }]));
     const rows = troubles.map((problem) => [clientLink(problem.client_id), problem.text, span(problem.age_seconds)]);
     fill(problems, table(["Client", "What happened", "Ago"], rows, "Nothing has gone wrong in the last 15 minutes."));
+    cluster.hidden = status.cluster === null;
+    fill(nodes, table(["Node", "State", "Version?", "Clients", "Sessions?"], status.cluster?.nodes.map((node) => [
+      node.name,
+      node.uptime_seconds === null ? badge("does not answer", "bad") : badge(`up ${span(node.uptime_seconds)}`, "good"),
+      node.version ?? "–", ...[node.connections, node.sessions].map((number) => number === null ? "–" : count(number)),
+    ]) ?? [], ""));
     links.hidden = status.bridges.length === 0;
     fill(bridges, table(["Bridge", "State", "Remote end?", "Queued", "Oldest?", "Last error?"], status.bridges.map((bridge) => [
       clientLink(bridge.client_id),
@@ -42,7 +51,7 @@ export function overview() {
   };
   const charts = make("div", { className: "columns" }, card("Messages a second", messages), card("Connections", connections));
   const lists = make("div", { className: "columns" }, card("Problems", problems), card("Longest queues", queues));
-  return { parts: [about, tiles, charts, links, lists], update };
+  return { parts: [about, tiles, charts, cluster, links, lists], update };
 }
 
 /** @param {Status} status */

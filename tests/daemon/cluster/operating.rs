@@ -20,6 +20,7 @@ fn commands_on_one_node_cover_the_others() {
         [2, 2, 2]
     );
     assert_holds(&cluster[0].command(&["status"]), &["asked at n0", "n2: "]);
+    assert_holds(&cluster[0].http("metrics", &[]).1, &["darter_cluster_nodes 3\n", "darter_connections 2\n"]);
     assert_eq!(cluster[0].json(&["retained"])[0]["payload"], "value");
     assert_eq!(
         cluster[0].json(&["why", "topic", "t/1"])["recipients"],
@@ -93,6 +94,7 @@ fn a_bridge_keeps_its_subscriptions_while_all_nodes_are_stopped() {
     let mut subscriber = remote.subscriber(V5, "cloud", "#", 1);
     crate::bridges::wait_until_up(&node);
     let _device = node.connect(&Connect::new(V5, "device").will(Publish::new("will", "gone", 1)));
+    remote.log.wait(|line| line.field("client") == format!("{}.up", tenancy.0));
     node.stop(Signal::KILL);
     node.run();
     subscriber.expect("will", "gone", 1);
