@@ -117,7 +117,11 @@ impl Manager {
                     shift.turn.work += STEP;
                     shift.follow(update);
                 }),
-                Command::Inspect(look) => look(shift.manager),
+                Command::Inspect(look) => {
+                    // Its work is not known, and whoever asked may have the next question ready at once.
+                    shift.turn.work += WORK_PER_TURN;
+                    look(shift.manager);
+                }
                 Command::Delete(client_id, reply) => {
                     shift.delete(&client_id, reply);
                     shift.reconsider(&client_id);
