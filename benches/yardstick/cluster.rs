@@ -94,26 +94,32 @@ pub fn node_failure(broker: &mut Broker) -> Figures {
     vec![("seconds", start.elapsed().as_secs_f64()), ("puback_seconds", acknowledged)]
 }
 
-/// The longest wait for PUBACK while each NATS server in turn is frozen, which the others notice later than a death.
+/// One message at a time goes from one node to another, while each NATS server in turn is frozen. The others notice that
+/// later than a death. Gives the longest wait, and the lowest rate of a freeze's last seconds.
 pub fn server_failure(broker: &mut Broker) -> Figures {
-    let mut publisher = Client::connect(broker, "p0", false);
-    Client::connect(broker, "s0", true).subscribe(&["t".into()], 1);
-    let mut longest = |seconds| {
-        let (start, mut longest) = (Instant::now(), Duration::ZERO);
+    let (mut subscriber, mut publisher) = (Client::connect(broker, "s0", true), Client::connect(broker, "p0", false));
+    subscriber.subscribe(&["t".into()], 1);
+    let (mut longest, mut lowest) = (Duration::ZERO, f64::MAX);
+    let mut rate = |seconds| {
+        let (start, mut count) = (Instant::now(), 0.0);
         while start.elapsed() < Duration::from_secs(seconds) {
             let sent = Instant::now();
             publish(&mut publisher);
-            longest = longest.max(sent.elapsed());
+            subscriber.await_packets(1, |out, first, body| {
+                out.extend([&[PUBACK, 2], split_publish(first, body, false).0].concat())
+            });
+            (longest, count) = (longest.max(sent.elapsed()), count + 1.0);
         }
-        longest.as_secs_f64()
+        count / start.elapsed().as_secs_f64()
     };
-    let pause = |index| {
-        broker.signal(index, Signal::STOP);
-        let pause = longest(6);
-        broker.signal(index, Signal::CONT);
-        pause.max(longest(4))
-    };
-    vec![("seconds", (3..6).map(pause).fold(0.0, f64::max))]
+    for server in 3..6 {
+        broker.signal(server, Signal::STOP);
+        rate(6);
+        lowest = lowest.min(rate(3));
+        broker.signal(server, Signal::CONT);
+        rate(3);
+    }
+    vec![("seconds", longest.as_secs_f64()), ("frozen_per_second", lowest)]
 }
 
 fn publish(publisher: &mut Client) {

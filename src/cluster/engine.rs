@@ -2,14 +2,15 @@
 //!
 //! There are no consumers. The log's leader republishes each entry, and one that is missed is read by its number.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::{Client, HeaderMap, Message, Request, Subscriber};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{ClusterError, Plan, Result};
 use crate::throttle::Throttle;
@@ -30,6 +31,8 @@ pub struct Stream {
     prefix: String,
     /// How long an answer may take.
     patience: Duration,
+    /// Until then, only the leader is asked for messages.
+    shunned_until: Mutex<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -74,6 +77,7 @@ impl Engine {
                 prefix: format!("{name}.{purpose}"),
                 client,
                 patience,
+                shunned_until: Instant::now().into(),
             })
         };
         // An entry of the log that is dropped is read again, but a frame of QoS 0 messages is lost.
@@ -160,16 +164,31 @@ impl Stream {
 
     /// `None` if it has been deleted.
     pub async fn get(&self, sequence: u64) -> Result<Option<Bytes>> {
-        // Any replica answers this, and one that lags has only the leader's word to go by.
         let question = json!({ "seq": sequence });
-        let direct = Request::new().payload(question.to_string().into());
-        let answer = self.request(format!("$JS.API.DIRECT.GET.{}", self.name), direct).await;
-        if let Some(found) = answer.ok().filter(|found| sequence_of(found) == Some(sequence)) {
+        if let Some(found) = self.get_directly(&question).await.filter(|found| sequence_of(found) == Some(sequence)) {
             return Ok(Some(found.payload));
+        } else if let Some((_, payload)) = self.read(&question).await? {
+            return Ok(Some(payload));
         } else if self.contents().await?.last_seq < sequence {
+            // A leader that has been deposed goes on answering for a while.
             return Err(ClusterError::Silent(format!("the leader of {} is behind", self.name)));
         }
         Ok(self.read(&question).await?.map(|(_, payload)| payload))
+    }
+
+    /// This is cheaper than asking the leader, but goes to any replica. The servers take minutes to pass over one that
+    /// is frozen, so a single silence is reason enough to do without for a while.
+    async fn get_directly(&self, question: &Value) -> Option<Message> {
+        if Instant::now() < *self.shunned_until.lock() {
+            return None;
+        }
+        let request = self
+            .request(format!("$JS.API.DIRECT.GET.{}", self.name), Request::new().payload(question.to_string().into()));
+        timeout(DIRECT_PATIENCE, request)
+            .await
+            .inspect_err(|_| *self.shunned_until.lock() = Instant::now() + SHUNNED)
+            .ok()?
+            .ok()
     }
 
     /// The last message on a subject, with its sequence number.
@@ -215,7 +234,8 @@ impl Stream {
 
     async fn call(&self, verb: &str, body: &Value) -> Result<Reply> {
         let request = Request::new().payload(body.to_string().into()).timeout(Some(CALL_PATIENCE));
-        reply(&self.client.send_request(format!("$JS.API.STREAM.{verb}.{}", self.name), request).await.map_err(silent)?)
+        let answer = self.client.send_request(format!("$JS.API.STREAM.{verb}.{}", self.name), request).await;
+        reply(&answer.map_err(|cause| silent(cause.kind()))?)
     }
 
     async fn request(&self, subject: String, request: Request) -> Result<Message> {
@@ -223,7 +243,10 @@ impl Stream {
         if self.client.connection_state() != async_nats::connection::State::Connected {
             return Err(silent("no server is connected"));
         }
-        self.client.send_request(subject, request.timeout(Some(self.patience))).await.map_err(silent)
+        self.client
+            .send_request(subject, request.timeout(Some(self.patience)))
+            .await
+            .map_err(|cause| silent(cause.kind()))
     }
 }
 
@@ -259,4 +282,6 @@ const DELETE_FAILED: u64 = 10057;
 const NO_STREAM: u64 = 10059;
 
 const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const DIRECT_PATIENCE: Duration = Duration::from_millis(300);
+const SHUNNED: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(200);

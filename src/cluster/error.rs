@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
+use async_nats::ConnectErrorKind::{Authentication, AuthorizationViolation, Dns, Io, TimedOut, Tls};
 
 use super::format::VERSION;
 
@@ -11,7 +11,7 @@ pub type Result<T = ()> = std::result::Result<T, ClusterError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
-    #[error("cannot connect to any server of cluster.nats: {0}")]
+    #[error("cannot connect to any server of cluster.nats: {}", explain(.0))]
     Connect(#[from] async_nats::ConnectError),
     #[error(
         "the NATS server is version {0}, and a cluster needs 2.11 or later; older ones can lose its order of events"
@@ -68,5 +68,15 @@ impl ClusterError {
             Self::Create(_, cause) => cause.is_transient(),
             _ => matches!(self, Self::Silent(_) | Self::Refused(..)),
         }
+    }
+}
+
+fn explain(error: &async_nats::ConnectError) -> String {
+    match error.kind() {
+        Authentication | AuthorizationViolation => {
+            format!("{}; check username, password_file and credentials_file in [cluster]", error.kind())
+        }
+        Tls => format!("{error}; the server and [cluster.tls] must agree on TLS"),
+        _ => error.to_string(),
     }
 }

@@ -1,6 +1,6 @@
 //! Becoming a member.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
@@ -37,7 +37,7 @@ impl Newcomer {
                 }
                 outcome => return outcome,
             }
-            sleep(patience / 60).await;
+            sleep(Duration::from_millis(500)).await;
         }
     }
 

@@ -28,7 +28,7 @@ use crate::hub::Hub;
 use crate::journal::Fetch;
 use crate::manager::Update;
 use crate::net::RuntimeThread;
-use crate::session::{Contact, Peers};
+use crate::session::Peers;
 use crate::time::Clock;
 
 /// A node that has joined the cluster, and awaits the rest of the broker.
@@ -169,7 +169,7 @@ impl Membership {
     /// Hands the node's sessions to the others. The journal must have been closed.
     pub fn leave(self) -> Result {
         let Self { node, writer: (writer, is_done), is_over, relay, is_leaving, thread, _home } = self;
-        let is_member = !*is_over.borrow() && node.peers.contact() < Contact::Lost;
+        let is_member = !*is_over.borrow() && !node.hub.env.is_cut_off();
         let patience = node.settings.patience / 2;
         let has_written = is_member && is_done.recv_timeout(patience).is_ok();
         is_leaving.send_replace(true);

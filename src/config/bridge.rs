@@ -172,7 +172,7 @@ fn rule(table: &mut Table) -> Option<Rule> {
 }
 
 /// It becomes a topic level and a metric's label.
-fn name(value: &DeValue) -> Result<String, BadValue> {
+pub(super) fn name(value: &DeValue) -> Result<String, BadValue> {
     let is_plain = |name: &String| {
         name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     };

@@ -7,7 +7,7 @@ use async_nats::ServerAddr;
 use toml::de::DeValue;
 
 use super::auth::Secret;
-use super::bridge::ClientTls;
+use super::bridge::{self, ClientTls};
 use super::problem::{BadValue, Fault};
 use super::table::Table;
 use super::value::{MAX_COUNT, count, duration, list, path, text};
@@ -46,7 +46,7 @@ impl Cluster {
         let cluster = Self {
             nats,
             name: table.get("name", name).unwrap_or_else(|| "darter".into()),
-            node: table.get("node", name).unwrap_or_else(host_name),
+            node: table.get("node", bridge::name).unwrap_or_else(host_name),
             replicas: table.get("replicas", count(1..=5)).unwrap_or(3),
             node_timeout: table.get("node_timeout", times()).unwrap_or(Duration::from_secs(8)),
             patience: table.get("patience", times()).unwrap_or(Duration::from_secs(30)),
@@ -77,6 +77,7 @@ fn server(value: &DeValue) -> Result<ServerAddr, BadValue> {
     address.ok_or(BadValue::Expected("a list of nats:// or tls:// URLs with no user name or password in them"))
 }
 
+/// It becomes a token of subjects, and part of the streams' names.
 fn name(value: &DeValue) -> Result<String, BadValue> {
     let is_plain = |name: &String| {
         name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))

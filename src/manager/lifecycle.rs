@@ -8,7 +8,7 @@ use crate::auth::{Pass, Renewal};
 use crate::journal::record::WillRef;
 use crate::journal::{Health, Note};
 use crate::observe::{Ending, Event, Party, Visit, short};
-use crate::session::{Contact, Environment, Eviction, Lifetime, Session, Turn};
+use crate::session::{Environment, Eviction, Lifetime, Session, Turn};
 use crate::time::Timestamp;
 
 impl Shift<'_, '_> {
@@ -95,7 +95,7 @@ impl Shift<'_, '_> {
         let needs_store = attach.expiry > 0 || holder.is_some_and(|holder| holder.is_durable());
         if self.manager.closing {
             return Err(Unattached::Unavailable(Unavailable::ShuttingDown));
-        } else if self.turn.env.peers.as_ref().is_some_and(|peers| peers.contact() >= Contact::Lost) {
+        } else if self.turn.env.is_cut_off() {
             return Err(Unattached::Unavailable(Unavailable::CutOff));
         } else if needs_store && self.turn.health() == Health::Stalled {
             return Err(Unattached::Unavailable(Unavailable::StoreStalled));

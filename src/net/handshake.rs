@@ -1,10 +1,10 @@
 //! The short-lived task that admits a client, so that the long-lived one can be small.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::debug;
 
 use super::census::Arrival;
@@ -86,11 +86,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Door<S> {
         }
         let pass = Pass::new(identity, &hello.client_id, gate, peer);
         let refused_will = vet_will(hello, &pass).await?;
-        let attached = hello.attach(pass, &network.hub).await.map_err(|_| Unavailable::ShuttingDown)??;
+        let attached = tokio::select! {
+            biased;
+            answer = hello.attach(pass, &network.hub) => answer.map_err(|_| Unavailable::ShuttingDown)??,
+            gone = self.until_gone(), if network.hub.env.peers.is_some() => return Err(gone),
+        };
         if let Some((topic, cause)) = refused_will {
             attached.tenure.session.report(Refused::Will, &topic, &cause, &network.hub.turn(network.clock.now()));
         }
         Ok(attached)
+    }
+
+    /// A cluster can take seconds to find a session. A client that gives up meanwhile is not to get it, nor to have its
+    /// Will published. One that has sent more than CONNECT is served whether it stays or not.
+    async fn until_gone(&mut self) -> Close {
+        sleep(Duration::from_millis(500)).await;
+        let mut first = [0];
+        if self.handshake.kept() == 0 {
+            match self.stream.read(&mut first).await {
+                Ok(0) => return Close::Hangup,
+                Ok(_) => self.handshake.keep(&first),
+                Err(cause) => return cause.into(),
+            }
+        }
+        std::future::pending().await
     }
 
     async fn log_in(&mut self, hello: &mut Hello, peer: &Peer, gate: &Gate) -> Result<Identity, Close> {

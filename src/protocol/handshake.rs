@@ -102,6 +102,11 @@ impl Handshake {
         Ok(progress)
     }
 
+    /// Sets aside bytes that follow CONNECT. If they are at fault, that is found again when they are read.
+    pub fn keep(&mut self, input: &[u8]) {
+        self.framer.feed(input, u32::MAX, |_| Ok::<_, DecodeError>(Flow::Hold)).ok();
+    }
+
     /// Whether the peer has sent anything at all.
     pub fn has_begun(&self) -> bool {
         !self.opening.is_empty()

@@ -10,7 +10,6 @@ use tokio::sync::oneshot;
 use super::{Client, Close, Input, Scene};
 use crate::budget::Charge;
 use crate::codec::{PacketType, SubAck, Subscribe, Subscription, Unsubscribe};
-use crate::journal::Health;
 use crate::manager::{Answer, Command, Rejection, Tenure, Unavailable, Wish};
 use crate::message::{PacketId, SubscriptionOptions};
 use crate::observe::Refused;
@@ -86,8 +85,7 @@ impl Client {
         let Input::Manager(request) = &mut self.input else { return Ok(true) };
         let kind = loop {
             let Poll::Ready(part) = Pin::new(&mut request.pending).poll(cx) else { return Ok(false) };
-            let is_cut_off = || scene.turn.is_clustered() && scene.turn.health() == Health::Stalled;
-            let gone = |_| if is_cut_off() { Close::CutOff } else { Unavailable::ShuttingDown.into() };
+            let gone = |_| if scene.turn.env.is_cut_off() { Close::CutOff } else { Unavailable::ShuttingDown.into() };
             let Answer { outcomes, barrier } = part.map_err(gone)?;
             for (filter, cause) in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
                 self.tenure.session.report(Refused::Subscription, filter, cause, scene.turn);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use dashmap::DashMap;
 
-use super::{Group, Peers, Session};
+use super::{Contact, Group, Peers, Session};
 use crate::auth::Gates;
 use crate::budget::Budget;
 use crate::config::{Limits, Storage};
@@ -37,6 +37,11 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// Whether this is a node that admits no clients, for lack of the engine.
+    pub fn is_cut_off(&self) -> bool {
+        self.peers.as_ref().is_some_and(|peers| peers.contact() >= Contact::Lost)
+    }
+
     pub fn health(&self) -> Health {
         self.store.as_ref().map_or(Health::Ready, |store| store.journal.health())
     }

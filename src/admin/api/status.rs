@@ -16,7 +16,6 @@ use crate::admin::history::Rates;
 use crate::admin::{Console, metrics as exposition};
 use crate::journal::Health;
 use crate::observe::{Discard, Traffic};
-use crate::session::Contact;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -108,7 +107,7 @@ pub struct Memory {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Store {
     pub durability: String,
-    /// `ready`, `full` (new messages are refused) or `stalled` (nothing can be written).
+    /// `ready`, `full` (new messages are refused) or `stalled` (nothing can be written); in a cluster, `cut off`.
     pub health: String,
     pub size_bytes: u64,
     pub limit_bytes: u64,
@@ -182,7 +181,7 @@ impl Status {
             },
             store: Store {
                 durability: if env.peers.is_some() { "cluster" } else { env.storage.durability.name() }.into(),
-                health: env.health().name().into(),
+                health: if env.is_cut_off() { "cut off" } else { env.health().name() }.into(),
                 size_bytes: env.store.as_ref().map_or(0, |store| store.journal.stored_bytes()),
                 limit_bytes: env.storage.max_size,
             },
@@ -219,8 +218,7 @@ pub async fn healthz(State(console): Broker) -> Result<&'static str, ApiError> {
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = OK, body = str), (status = 503, body = Failure)))]
 pub async fn readyz(broker: Broker) -> Result<&'static str, ApiError> {
     let env = &broker.hub().env;
-    let is_cut_off = env.peers.as_ref().is_some_and(|peers| peers.contact() >= Contact::Lost);
-    if is_cut_off || env.health() == Health::Stalled { Err(broker.stall()) } else { healthz(broker).await }
+    if env.is_cut_off() || env.health() == Health::Stalled { Err(broker.stall()) } else { healthz(broker).await }
 }
 
 /// Metrics in Prometheus's text format.

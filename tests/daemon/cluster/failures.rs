@@ -60,6 +60,7 @@ fn nothing_is_lost_or_repeated_when_a_stream_leader_is_killed_or_frozen() {
         let leader = engine.leader("darter-data");
         engine.signal(leader, Signal::STOP);
         traffic.goes_on();
+        traffic.keeps_up();
         engine.signal(leader, Signal::CONT);
     });
 }
@@ -91,6 +92,7 @@ fn a_node_that_is_cut_off_holds_acknowledgements_then_fails_readiness_and_then_s
     node.log.wait(|line| line.field("message").ends_with("admitting no clients"));
     let (status, body) = node.http_without_token("readyz", &[]);
     assert!(status == 503 && body.contains("cut off"), "{status} {body}");
+    assert_eq!(node.json(&["status"])["store"]["health"], "cut off");
     assert_eq!(node.refusal(&Connect::new(V5, "late")), 0x88);
     [&mut publisher, &mut idle].into_iter().for_each(|client| client.expect_disconnect(0x9C));
     assert_holds(&node.command(&["why", "client", "idle"]), &["this node has lost the rest of its cluster"]);
@@ -117,11 +119,21 @@ fn the_wills_of_a_dead_node_are_published_once_and_its_unacknowledged_jobs_go_to
     let mut other = cluster[2].subscriber(V5, "other", "$share/g/jobs", 1);
 
     cluster.nodes[0].stop(Signal::KILL);
+    let mut impatient = cluster[1].open(V5);
+    impatient.introduce(&Connect::persistent(V5, "worker").will(Publish::new("wills/never-accepted", "", 2)));
+    impatient.hang_up();
+    let mut eager = cluster[2].open(V5);
+    eager.introduce(&Connect::persistent(V5, "patient"));
+    cluster[1].log.wait_for("connection refused", "worker");
+    eager.write(&[0xC0, 0]);
     let mut topics = [(); 2].map(|()| watcher.receive().topic);
     topics.sort();
     assert_eq!(topics, ["wills/clean", "wills/worker"]);
     other.expect("jobs", "open", 1);
-    cluster[2].resume(&Connect::persistent(V5, "patient"));
+    assert_eq!(
+        (eager.expect_connack(), eager.connack.session_present, eager.next_packet()),
+        (0, true, Packet::PingResp)
+    );
     watcher.expect_no_more();
     assert_holds(&cluster[1].command(&["why", "client", "clean"]), &["its node, n0, left the cluster"]);
 }
@@ -139,6 +151,13 @@ impl Traffic<'_> {
     fn goes_on(&self) {
         let goal = self.tally.acknowledged() + 300;
         assert!(self.tally.wait_until(|counts| counts.acknowledged >= goal), "the publishers are stuck");
+    }
+
+    /// Waits until each of the four readers has a few thousand messages that are published from now on.
+    #[track_caller]
+    fn keeps_up(&self) {
+        let goal = 4 * (self.tally.acknowledged() + 4000);
+        assert!(self.tally.wait_until(|counts| counts.delivered() >= goal), "the subscribers are stuck");
     }
 
     /// Drops every connection, so that the clients take their sessions to any of these nodes.

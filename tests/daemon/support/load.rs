@@ -136,6 +136,12 @@ struct Stream {
     repeats: usize,
 }
 
+impl Counts {
+    pub fn delivered(&self) -> usize {
+        self.streams.values().map(|stream| stream.seen.len()).sum()
+    }
+}
+
 impl Stream {
     fn note(&mut self, number: usize) {
         if self.seen.insert(number) { self.firsts.push(number) } else { self.repeats += 1 }
@@ -155,7 +161,7 @@ impl Tally {
     /// If they never come, [`Self::check`] says which is missing.
     pub fn wait_for_all(&self) {
         let all = 16 * self.total.load(Relaxed);
-        self.wait_until(|counts| counts.streams.values().map(|stream| stream.seen.len()).sum::<usize>() == all);
+        self.wait_until(|counts| counts.delivered() == all);
     }
 
     /// Nothing is lost, the order holds, and no QoS 2 message has come twice.
