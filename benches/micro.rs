@@ -1,4 +1,4 @@
-//! The codec and the matcher alone: `cargo bench --features internals --bench micro`.
+//! The codec and the matcher alone: `cargo bench --bench micro`.
 
 use darter::internals::{self, Matcher};
 use divan::counter::ItemsCount;

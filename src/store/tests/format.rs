@@ -8,6 +8,7 @@ use serde::de::value::Error;
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::journal::Note;
 use crate::journal::record::{Receipt, Request, WillRef};
 use crate::message::{PacketId, SubscriptionOptions};
 use crate::store::checkpoint::Item;
@@ -72,6 +73,8 @@ fn the_fixture_holds_every_kind_of_file_record_step_and_item() {
         });
     }
     assert_eq!(files, (0..=5).collect());
+    // Only a cluster has notes, and its own fixture holds those.
+    assert!(records.insert(kind(&Record::Note(Note::Check))));
     assert_eq!(records, kinds::<Record<'_>>());
     assert_eq!(steps, kinds::<Step<'_>>());
     assert_eq!(receipts, kinds::<Receipt>());
