@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::Figures;
 use crate::broker::{Broker, Kind, free_ports};
 use crate::client::{Client, PUBACK, split_publish};
+use crate::{Figures, process, store};
 
 /// The ports on which the nodes take clients, and the processes: the nodes, if they are Darter's, and then the servers.
 pub fn start(program: &Path, folder: &Path) -> (Vec<u16>, Vec<Child>) {
@@ -78,6 +78,15 @@ pub fn connects(broker: &mut Broker) -> Figures {
         all.extend(clients);
     }
     vec![("per_second", count as f64 / start.elapsed().as_secs_f64())]
+}
+
+/// What one node pays for each offline session with one subscription, whichever node its client came to.
+pub fn sessions(broker: &mut Broker) -> Figures {
+    let (count, before, start) = (broker.args.need("count"), process::resident_bytes(broker.pid()), Instant::now());
+    store::create_sessions(broker, count);
+    let rate = count as f64 / start.elapsed().as_secs_f64();
+    sleep(Duration::from_secs(2));
+    vec![("bytes_each", (process::resident_bytes(broker.pid()) - before) / count as f64), ("per_second", rate)]
 }
 
 /// From the death of a subscriber's node until it has resumed on another, and has a message that was published since.

@@ -63,7 +63,7 @@ fn pairs(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 62] = [
+pub const WORKLOADS: [Workload; 63] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -126,6 +126,7 @@ pub const WORKLOADS: [Workload; 62] = [
     Workload::new("cluster-latency-q0", pairs, "cluster=1 clients=30 rate=100 ms=5000").by("p50_us"),
     Workload::new("cluster-latency-q1", pairs, "cluster=1 clients=30 rate=100 qos=1 ms=5000").by("p50_us"),
     Workload::new("cluster-connects", cluster::connects, "cluster=1 clients=600").by("per_second"),
+    Workload::new("cluster-sessions", cluster::sessions, "cluster=1 count=100000 alone=1").by("bytes_each"),
     Workload::new("cluster-node-failure", cluster::node_failure, "cluster=1 alone=1").by("seconds"),
     Workload::new("cluster-server-failure", cluster::server_failure, "cluster=1 alone=1").by("seconds"),
     Workload::new("soak", soak::run, "minutes=30 alone=1").by("late_mib"),
