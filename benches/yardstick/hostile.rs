@@ -172,6 +172,8 @@ pub fn exhaustion(broker: &mut Broker) -> Figures {
         });
         assert!(refused > 0, "the store never filled up");
         crowd.into_iter().for_each(Client::reset);
+        // It has no descriptor to spare until it has noticed.
+        sleep(Duration::from_secs(1));
         vec![Client::connect(broker, "s0", false)]
     })
 }
