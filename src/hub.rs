@@ -59,7 +59,7 @@ impl Core {
         let (command_sender, commands) = unbounded_channel();
         let link = |last, fetch: Box<dyn Fn(Fetch) -> bool + Send + Sync>| {
             let journal = Arc::new(Journal::new(last, MAX_JOURNAL_BACKLOG.min(limits.memory / 8)));
-            Some(StoreLink { journal, fetch, owners: Default::default() })
+            Some(StoreLink::new(journal, fetch))
         };
         let (store, mut recovered, peers) = match backing {
             Backing::Memory => (None, None, None),

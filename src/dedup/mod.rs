@@ -3,13 +3,12 @@
 mod pointer;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
-use foldhash::HashMap;
 
 pub use self::pointer::Pointer;
 use crate::codec::{Properties, Value};
@@ -35,7 +34,8 @@ pub enum Source {
 /// The requests whose windows are open.
 #[derive(Default)]
 pub struct Requests {
-    until: HashMap<Digest, Timestamp>,
+    /// A tree, because doubling a hash table of this size would hold a worker up.
+    until: BTreeMap<Digest, Timestamp>,
     in_order: BTreeSet<(Timestamp, Digest)>,
     /// How many were forgotten early, to make room.
     displaced: u64,

@@ -56,6 +56,13 @@ pub struct StoreLink {
     pub owners: DashMap<SessionId, Owner, foldhash::fast::RandomState>,
 }
 
+impl StoreLink {
+    pub fn new(journal: Arc<Journal>, fetch: Box<dyn Fn(Fetch) -> bool + Send + Sync>) -> Self {
+        // A worker waits while a shard doubles, and by default there are only four for each core.
+        Self { journal, fetch, owners: DashMap::with_hasher_and_shard_amount(Default::default(), 256) }
+    }
+}
+
 #[derive(Clone)]
 pub enum Owner {
     Session(Arc<Session>),
