@@ -119,6 +119,8 @@ pub struct Tenancy(pub String);
 
 impl Tenancy {
     pub fn new() -> Self {
+        // Servers that cannot start must fail the test here: a second panic, in `drop`, would abort all the others.
+        Engine::shared();
         Self(format!("test-{}", fastrand::u64(..)))
     }
 }
