@@ -22,6 +22,7 @@ use crate::{process, transport};
 
 /// The broker's processes, which are killed when this is dropped.
 pub struct Broker {
+    pub kind: Kind,
     pub args: Args,
     /// Its port, or those of a cluster's nodes.
     pub ports: Vec<u16>,
@@ -40,7 +41,8 @@ impl Broker {
         let [port, remote_port] = free_ports();
         if args.has("cluster") {
             let ((ports, processes), command) = (nodes::start(program, folder.path()), Command::new(program));
-            let broker = Self { args, ports, remote_port, tls: None, command, processes, folder };
+            let broker =
+                Self { kind: Kind::of(program), args, ports, remote_port, tls: None, command, processes, folder };
             broker.ports.iter().copied().for_each(nodes::wait_for);
             return broker;
         }
@@ -67,7 +69,8 @@ impl Broker {
             }
         };
         let processes = vec![command.spawn().unwrap()];
-        let broker = Self { args, ports: vec![port], remote_port, tls, command, processes, folder };
+        let broker =
+            Self { kind: Kind::of(program), args, ports: vec![port], remote_port, tls, command, processes, folder };
         broker.wait_for_port();
         broker
     }
@@ -122,6 +125,16 @@ impl Broker {
         files.flat_map(|file| file?.metadata()).map(|file| file.len() as f64).sum()
     }
 
+    /// The bytes in the sealed files of its streams, and how many messages those hold.
+    pub fn sealed(&self) -> (f64, usize) {
+        let files = fs::read_dir(self.folder.path().join("data")).unwrap().flatten();
+        let sealed = files.filter_map(|file| {
+            let last: usize = file.file_name().to_str()?.strip_suffix(".blocks")?.rsplit('-').next()?.parse().ok()?;
+            Some((file.metadata().ok()?.len() as f64, last + 1))
+        });
+        sealed.fold((0.0, 0), |(bytes, end), (length, its_end)| (bytes + length, its_end.max(end)))
+    }
+
     /// Ends a run that takes too much memory or time.
     pub fn abort(&self) {
         self.signal(0, Signal::KILL);
@@ -134,6 +147,15 @@ impl Broker {
 
     pub fn wait_for_exit(&mut self) {
         self.processes.remove(0).wait().unwrap();
+    }
+
+    /// Starts it anew, with a change to its configuration.
+    pub fn restart_with(&mut self, change: impl FnOnce(String) -> String) {
+        self.signal(0, Signal::TERM);
+        self.wait_for_exit();
+        let file = self.folder.path().join("broker.conf");
+        fs::write(&file, change(fs::read_to_string(&file).unwrap())).unwrap();
+        self.start_again();
     }
 
     pub fn start_again(&mut self) {
@@ -161,7 +183,8 @@ fn settings(kind: Kind, args: &Args, [port, remote]: [u16; 2], cores: usize, fol
     let with =
         |key, lines: &str| if args.has(key) { lines.replace("DIR", &folder.to_string()) + "\n" } else { String::new() };
     match kind {
-        Kind::Darter | Kind::Nats | Kind::Relay => [
+        Kind::Nats => format!("listen: 127.0.0.1:{port}\njetstream {{ store_dir: data\n{SYNC_ALWAYS}\n}}\n"),
+        Kind::Darter | Kind::Relay => [
             format!("[[listener]]\nbind = '127.0.0.1:{port}'\nallow_anonymous = {anonymous}\n"),
             with("websocket", "websocket = true"),
             with("tls", "[listener.tls]\ncert = 'server.pem'\nkey = 'server.key'"),
@@ -179,6 +202,7 @@ fn settings(kind: Kind, args: &Args, [port, remote]: [u16; 2], cores: usize, fol
             ),
             with("disk_mib", &format!("[storage]\nmax_size = '{}MiB'", args.get("disk_mib", 0))),
             with("sync_s", &format!("[storage]\nsync_interval = '{}s'", args.get("sync_s", 0))),
+            with("stream", "[[stream]]\nname = 'all'\nfilter = 'site/#'\nmax_size = '64GiB'"),
             with("quota_gib", &format!("[storage]\nsession_quota = '{}GiB'", args.get("quota_gib", 0))),
         ]
         .concat(),
@@ -231,4 +255,5 @@ const DARTER_BRIDGE: &str = "max_backoff = '1s'\nmax_in_flight = 10000\ntopic = 
 const MOSQUITTO_BRIDGE: &str =
     "restart_timeout 1\nnotifications false\nbridge_attempt_unsubscribe false\ntopic devices/# out 1";
 
+pub const SYNC_ALWAYS: &str = "sync_interval: always";
 pub const PASSWORD: &str = "benchmark";

@@ -5,7 +5,7 @@ use crate::broker::Broker;
 use crate::figures::Figures;
 use crate::kind::Kind;
 use crate::traffic::{Shape, run};
-use crate::{bridge, cluster, costs, footprint, growth, hostile, logins, soak, store};
+use crate::{bridge, cluster, costs, footprint, growth, hostile, logins, soak, store, streams};
 
 pub struct Workload {
     pub name: &'static str,
@@ -30,8 +30,8 @@ impl Workload {
             Kind::Darter => true,
             // Its bridges are not set up here.
             Kind::FlashMq if args.has("bridged") => false,
-            Kind::FlashMq | Kind::Mosquitto => !args.has("alone") && !args.has("cluster"),
-            Kind::Nats => !args.has("alone") && args.has("cluster"),
+            Kind::FlashMq | Kind::Mosquitto => !args.has("alone") && !args.has("cluster") && !args.has("stream"),
+            Kind::Nats => !args.has("alone") && (args.has("cluster") || args.has("stream")),
             Kind::Relay => args.has("relayed"),
         }
     }
@@ -42,7 +42,7 @@ fn pairs(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 81] = [
+pub const WORKLOADS: [Workload; 87] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -79,6 +79,13 @@ pub const WORKLOADS: [Workload; 81] = [
     Workload::new("queue-600mb", store::queue, "messages=600000 size=1000 alone=1").by("peak_mib"),
     Workload::new("queue-6gb", store::queue, "messages=6000000 size=1000 quota_gib=8 alone=1").by("peak_mib"),
     Workload::new("restart", store::restart, "sessions=100000 messages=1000000 alone=1").by("seconds"),
+    Workload::new("stream-publish", streams::publish, "stream=1 clients=100 window=64").by("per_second"),
+    Workload::new("stream-replay", streams::replay, "stream=1 messages=3000000").by("per_second"),
+    Workload::new("stream-replay-v5", streams::replay, "stream=1 messages=3000000 version=5 alone=1"),
+    Workload::new("stream-5m", streams::large, "stream=1 messages=5000000 alone=1").by("peak_mib"),
+    Workload::new("stream-50m", streams::large, "stream=1 messages=50000000 alone=1").by("peak_mib"),
+    Workload::new("stream-readers", streams::beside_readers, "stream=1 messages=3000000 readers=10 alone=1")
+        .by("p99_ratio"),
     Workload::new("subscriptions-100k", growth::subscriptions, "count=100000 alone=1").by("bytes_each"),
     Workload::new("subscriptions-1m", growth::subscriptions, "count=1000000 alone=1").by("bytes_each"),
     Workload::new("retained-100k", growth::retained, "count=100000 alone=1").by("bytes_each"),

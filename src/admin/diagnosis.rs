@@ -1,54 +1,71 @@
 //! Saying in plain words what a client's events, or a topic's subscribers, amount to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::report::{Finding, Recipient, SessionDetail, TopicReport, Waiting};
+use super::report::{Finding, Recipient, SessionDetail, TimelineEntry, TopicReport, Waiting};
 use super::state::WallClock;
 use crate::base::{Timestamp, format_age};
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{BRIDGE_ID_PREFIX, TopicFilter, topic};
-use crate::observe::{Discard, Entry, Event};
+use crate::observe::{Discard, Entry, Event, Examples};
 
-/// `groups` has the filter of every Shared Subscription.
-pub(super) fn of_client(
-    entries: &[Entry],
-    session: Option<&SessionDetail>,
-    groups: &[Arc<str>],
-    is_bridge: bool,
-    clock: WallClock,
-) -> Vec<Finding> {
-    let facts = ClientFacts { entries, session, is_bridge, clock };
-    let findings = [
-        facts.takeovers(),
-        facts.lost_subscriptions(),
-        facts.unreadable_subscription(),
-        facts.removed_bridge(),
-        facts.silence(),
-        facts.resends(),
-        facts.retained(),
-        facts.overlapping_subscription(groups),
-        facts.backlog(),
-    ];
-    let mut findings = Vec::from_iter(facts.refusals().chain(findings.into_iter().flatten()).chain(facts.discards()));
-    if entries.is_empty() && session.is_none() {
-        let text = "No session has this client id, and nothing is recorded under it since the broker started. A client \
-                    that failed before it stated an id is recorded under its IP address, and a bridge under $bridge/NAME. \
-                    `darter top` lists those that have had problems.";
-        findings.push(finding("unknown", text.into()));
-    }
-    findings
-}
-
-struct ClientFacts<'a> {
-    entries: &'a [Entry],
-    session: Option<&'a SessionDetail>,
+pub(super) struct ClientFacts<'a> {
+    pub entries: &'a [Entry],
+    pub session: Option<&'a SessionDetail>,
+    pub discarded: &'a BTreeMap<String, u64>,
+    /// The filter of every Shared Subscription.
+    pub groups: &'a [Arc<str>],
     /// A bridge with this client id is configured.
-    is_bridge: bool,
-    clock: WallClock,
+    pub is_bridge: bool,
+    /// On its current connection, the client has published or said that it is a bridge.
+    pub is_publisher: bool,
+    /// The entries are those of a time that was asked about.
+    pub is_of_span: bool,
+    /// What has become of the user or the password for which it was last refused.
+    pub login: Option<String>,
+    pub clock: WallClock,
 }
 
 impl ClientFacts<'_> {
+    pub fn findings(&self) -> Vec<Finding> {
+        let findings = [
+            self.login.clone().map(|text| finding("password_file_changed", text)),
+            self.takeovers(),
+            self.lost_subscriptions(),
+            self.unreadable_subscription(),
+            self.removed_bridge(),
+            self.silence(),
+            self.resends(),
+            self.retained(),
+            self.overlapping_subscription(),
+            self.backlog(),
+            self.nothing_recorded(),
+        ];
+        self.refusals().chain(findings.into_iter().flatten()).chain(self.discards()).chain(self.gaps()).collect()
+    }
+
+    fn nothing_recorded(&self) -> Option<Finding> {
+        if self.session.is_some() || self.entries.iter().any(|entry| !matches!(entry.event, Event::NoHistory { .. })) {
+            return None;
+        }
+        let start = if self.is_of_span {
+            "Nothing is recorded under this client id for that time."
+        } else {
+            "No session has this client id, and nothing is recorded under it."
+        };
+        let text = format!(
+            "{start} A client that failed before it stated an id is recorded under its IP address, and a bridge under \
+             $bridge/NAME. `darter events` lists what happened to all."
+        );
+        Some(finding("unknown", text))
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = Finding> {
+        let gaps = self.entries.iter().filter(|entry| matches!(entry.event, Event::NoHistory { .. }));
+        gaps.map(|gap| finding("no_history", format!("There is {}.", TimelineEntry::of(gap, self.clock).text)))
+    }
+
     fn takeovers(&self) -> Option<Finding> {
         let last = self.last("displaced")?;
         let Event::Displaced { holder, newcomer } = &last.event else { return None };
@@ -79,8 +96,10 @@ impl ClientFacts<'_> {
             )),
             _ => None,
         });
-        let lost = lost
-            .or_else(|| (!connection.clean_start).then(|| "It asked to resume a session, and there was none.".into()));
+        // A client that publishes, and is not known ever to have subscribed, is working as it should.
+        let may_need_subscriptions = !connection.clean_start && !self.is_publisher && !self.is_bridge;
+        let lost =
+            lost.or_else(|| may_need_subscriptions.then(|| "It asked to resume a session, and there was none.".into()));
         let text = format!(
             "It connected {}, got Session Present 0 and has not subscribed since, so it receives nothing. {} A client \
              must subscribe again whenever Session Present is 0.",
@@ -169,10 +188,10 @@ impl ClientFacts<'_> {
         Some(finding("retained_value", text))
     }
 
-    fn overlapping_subscription(&self, groups: &[Arc<str>]) -> Option<Finding> {
+    fn overlapping_subscription(&self) -> Option<Finding> {
         let own = || self.session.into_iter().flat_map(|session| &session.subscriptions).map(|one| &*one.filter);
         let pattern = |filter| TopicFilter::from_validated(filter).pattern().as_bytes();
-        let all = || own().chain(groups.iter().map(|filter| &**filter));
+        let all = || own().chain(self.groups.iter().map(|filter| &**filter));
         let overlap = |one| all().find(|&other| other != one && topic::overlap(pattern(one), pattern(other)));
         let mut shared = own().filter(|filter| TopicFilter::from_validated(filter).is_shared());
         let (shared, overlapping) = shared.find_map(|shared| Some((shared, overlap(shared)?)))?;
@@ -224,13 +243,10 @@ impl ClientFacts<'_> {
     fn discards(&self) -> impl Iterator<Item = Finding> {
         Discard::all().into_iter().filter_map(|wanted| {
             let runs = Vec::from_iter(self.entries.iter().filter_map(|entry| match entry.event {
-                Event::Discarded { reason, count, .. } if reason == wanted => Some((entry.at, count)),
+                Event::Discarded { reason, ref topics, .. } if reason == wanted => Some((entry.at, topics)),
                 _ => None,
             }));
-            // The recorder may have forgotten some, and the session knows only its own.
-            let of_session =
-                self.session.and_then(|session| session.discarded.get(wanted.name())).copied().unwrap_or(0);
-            let count = runs.iter().map(|(_, count)| count).sum::<u64>().max(of_session);
+            let count = self.discarded.get(wanted.name()).copied().unwrap_or(0);
             let last = runs.last().map(|(at, _)| format!(", the last {}", self.when(*at))).unwrap_or_default();
             let ending = match self.last("session_ended").map(|entry| &entry.event) {
                 Some(Event::SessionEnded { cause, .. }) if wanted == Discard::SessionEnded => {
@@ -239,7 +255,11 @@ impl ClientFacts<'_> {
                 _ => String::new(),
             };
             let text = if wanted == Discard::Duplicate { "It published, to no effect," } else { "It missed" };
-            let text = format!("{text} {}{last}: {}{ending}.", counted(count, "message"), wanted.meaning());
+            let mut topics = Vec::new();
+            runs.iter().rev().flat_map(|(_, topics)| *topics).for_each(|topic| Examples::add_topic(&mut topics, topic));
+            let topics =
+                if topics.is_empty() { String::new() } else { format!(" Their topics include {}.", topics.join(", ")) };
+            let text = format!("{text} {}{last}: {}{ending}.{topics}", counted(count, "message"), wanted.meaning());
             (count > 0).then(|| finding(&format!("discarded_{}", wanted.name()), text))
         })
     }
@@ -257,7 +277,9 @@ pub(super) fn of_topic(report: &TopicReport, dedup: Option<&DedupRule>) -> Vec<F
     let (shared, plain): (Vec<&Recipient>, Vec<_>) = report.recipients.iter().partition(|recipient| recipient.shared);
     let groups = Vec::from_iter(BTreeSet::from_iter(shared.iter().map(|member| &*member.filter)));
     let mut findings = Vec::new();
-    if report.recipients.is_empty() {
+    if !report.streams.is_empty() {
+        findings.push(finding("streamed", format!("It is kept in these streams: {}.", report.streams.join(", "))));
+    } else if report.recipients.is_empty() {
         let text = if report.excluded.is_empty() {
             "Nobody subscribes to it. Topics are case-sensitive, and a leading or trailing / makes another topic."
         } else {

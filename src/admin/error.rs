@@ -12,7 +12,8 @@ use utoipa::ToSchema;
 use super::reload::ReloadError;
 use crate::auth::Denial;
 use crate::broker::queue::QuotaExceeded;
-use crate::mqtt::TopicError;
+use crate::mqtt::{BadReplay, TopicError};
+use crate::storage::local::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -24,6 +25,27 @@ pub enum ApiError {
     NoSession(String),
     #[error(transparent)]
     Topic(#[from] TopicError),
+    #[error("there is no session or Shared Subscription named {0:?}")]
+    NoQueue(String),
+    #[error("there is no stream named {0:?}")]
+    NoStream(String),
+    #[error("the broker keeps no dead letters; add a [dead_letters] table to its configuration")]
+    NoDeadLetters,
+    #[error("the broker keeps no history; see [history] in its configuration")]
+    NoHistory,
+    #[error("the reason must be one of {0}")]
+    UnknownReason(String),
+    /// What cannot be done on this node of a cluster.
+    #[error("{0}")]
+    NotHere(&'static str),
+    #[error(transparent)]
+    Bound(#[from] BadReplay),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot read the history: {0}")]
+    History(#[from] std::io::Error),
+    #[error("too many listings of messages or events are under way; end one")]
+    TooManyExports,
     #[error("{0}")]
     Invalid(&'static str),
     #[error(transparent)]
@@ -70,13 +92,18 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Token => StatusCode::UNAUTHORIZED,
-            Self::NotConnected(_) | Self::NoSession(_) => StatusCode::NOT_FOUND,
-            Self::Topic(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::NotConnected(_) | Self::NoSession(_) | Self::NoQueue(_) | Self::NoStream(_) => StatusCode::NOT_FOUND,
+            Self::Store(_) | Self::History(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Topic(_) | Self::Bound(_) | Self::UnknownReason(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::Denied(_) => StatusCode::FORBIDDEN,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Reload(ReloadError::Setup(_)) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Reload(_) | Self::NoStore => StatusCode::CONFLICT,
-            Self::TooManyTraces | Self::TooManyBackups | Self::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Reload(_) | Self::NoStore | Self::NoDeadLetters | Self::NoHistory | Self::NotHere(_) => {
+                StatusCode::CONFLICT
+            }
+            Self::TooManyTraces | Self::TooManyBackups | Self::TooManyExports | Self::Busy(_) => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             Self::Unfinished => StatusCode::REQUEST_TIMEOUT,
             Self::QuotaExceeded(_) => StatusCode::INSUFFICIENT_STORAGE,
             Self::Stalled | Self::CutOff | Self::Silent(_) | Self::Unresponsive | Self::Stopping | Self::Draining => {

@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, 
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram, Info};
 use prometheus_client::registry::Registry;
 
-use super::report::{BridgeStatus, Status};
+use super::report::{BridgeStatus, Status, StreamStatus};
 use crate::observe::{COMMIT_BUCKETS, Meters};
 
 /// The figures of one scrape. Nothing is kept between scrapes.
@@ -49,6 +49,20 @@ impl Collector for Scrape {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for bridge in &status.bridges {
                 sample(family.encode_family(&[("bridge", &*bridge.name)])?, kind, figure(bridge))?;
+            }
+        }
+        for (name, help, kind, figure) in STREAM_METRICS.into_iter().filter(|_| !status.streams.is_empty()) {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for stream in &status.streams {
+                sample(family.encode_family(&[("stream", &*stream.name)])?, kind, figure(stream))?;
+            }
+        }
+        if let Some(counts) = &status.dead_letters {
+            for (name, help, count) in [
+                ("dead_letters", "Discarded messages that were kept.", counts.kept),
+                ("dead_letters_not_kept", "Discarded messages that there was no room to keep.", counts.not_kept),
+            ] {
+                sample(encoder.encode_descriptor(name, help, None, Counter)?, Counter, count)?;
             }
         }
         if let Some(nodes) = cluster_nodes {
@@ -125,4 +139,19 @@ const BRIDGE_METRICS: [(&str, &str, MetricType, BridgeFigure); 4] = [
     ("bridge_queued_messages", "What the remote end has yet to acknowledge.", Gauge, |bridge| bridge.queued_messages),
     ("bridge_oldest_age_seconds", "How long the oldest has waited.", Gauge, |bridge| bridge.oldest_queued_seconds),
     ("bridge_errors", "Failed attempts, lost connections and refusals.", Counter, |bridge| bridge.errors),
+];
+
+type StreamFigure = fn(&StreamStatus) -> u64;
+
+const STREAM_METRICS: [(&str, &str, MetricType, StreamFigure); 6] = [
+    ("stream_messages", "The messages that it holds.", Gauge, |stream| stream.messages),
+    ("stream_received", "The messages that it has ever taken.", Counter, |stream| stream.next_offset),
+    ("stream_size_bytes", "What counts against its max_size.", Gauge, |stream| stream.size_bytes),
+    ("stream_limit_bytes", "Its max_size, and 0 once it is not configured.", Gauge, |stream| {
+        stream.max_size_bytes.unwrap_or(0)
+    }),
+    ("stream_readers", "Its subscriptions, online or not.", Gauge, |stream| stream.reader_count as u64),
+    ("stream_lag_messages", "How far its slowest reader is behind.", Gauge, |stream| {
+        stream.readers.first().and_then(|reader| reader.behind).unwrap_or(0)
+    }),
 ];

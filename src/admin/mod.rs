@@ -8,13 +8,17 @@ mod dashboard;
 mod diagnosis;
 mod error;
 mod history;
+mod incidents;
+mod lines;
 mod listener;
 mod metrics;
 mod reload;
 mod report;
 mod server;
 mod state;
+mod stream_pages;
 mod sys_topics;
+mod timeline;
 
 pub use self::listener::{AdminError, ControlSocket};
 pub use self::reload::{Affected, Reload, ReloadError, ReloadReport};

@@ -61,5 +61,5 @@ impl AdminServer {
     }
 }
 
-/// For reloads and backups. More of them wait their turn.
-const BLOCKING_THREADS: usize = 4;
+/// For reloads, backups, and reading streams and the history. More of them wait their turn.
+const BLOCKING_THREADS: usize = 6;

@@ -1,7 +1,7 @@
 //! The running broker as the routes see it.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::extract::State;
 use parking_lot::Mutex;
@@ -20,9 +20,11 @@ use crate::broker::manager::{Manager, SessionList};
 use crate::broker::queue::Backlog;
 use crate::broker::session::Session;
 use crate::broker::state::BrokerState;
+use crate::mqtt::Bound;
 use crate::net::{Network, WorkerPool};
 use crate::storage::cluster::Node;
-use crate::storage::local::Snapshots;
+use crate::storage::history;
+use crate::storage::local::{Snapshots, Streams};
 
 pub struct AdminState {
     pub(super) handles: BrokerHandles,
@@ -30,6 +32,8 @@ pub struct AdminState {
     pub(super) dashboard: Option<String>,
     pub(super) history: Mutex<History>,
     pub(super) backups: Arc<Semaphore>,
+    /// For the answers that are sent a line at a time.
+    pub(super) exports: Arc<Semaphore>,
     pub(super) capacity: Arc<Capacity>,
     /// Present from the start of a drain until it is cancelled.
     pub(super) drain: Mutex<Option<AbortHandle>>,
@@ -49,6 +53,8 @@ pub struct BrokerHandles {
     pub reloader: Arc<dyn Reload>,
     pub bridges: Arc<BridgeMonitors>,
     pub snapshots: Option<Snapshots>,
+    pub streams: Option<Streams>,
+    pub history: Option<Arc<history::History>>,
     pub cluster: Option<Arc<Node>>,
 }
 
@@ -69,7 +75,7 @@ pub(super) struct SessionStats {
 #[derive(Clone, Copy)]
 pub struct WallClock {
     pub now: Timestamp,
-    wall: SystemTime,
+    wall_offset: i64,
 }
 
 impl AdminState {
@@ -80,6 +86,7 @@ impl AdminState {
             dashboard,
             history: Mutex::default(),
             backups: Arc::new(Semaphore::new(2)),
+            exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
             capacity: Arc::default(),
             drain: Mutex::default(),
             sorted: Mutex::default(),
@@ -101,7 +108,7 @@ impl AdminState {
     }
 
     pub(super) fn wall_clock(&self) -> WallClock {
-        WallClock { now: self.now(), wall: SystemTime::now() }
+        WallClock { now: self.now(), wall_offset: self.broker().env.observers.wall_offset.get() }
     }
 
     pub(super) async fn inspect<T: Send + 'static>(
@@ -115,6 +122,13 @@ impl AdminState {
         let Some(journal) = self.broker().env.journal() else { return Ok(()) };
         journal.until_committed(point).await;
         if journal.committed() < point { Err(self.commit_error()) } else { Ok(()) }
+    }
+
+    /// Waits until all that has been published can be read. A store that is stalled is read as it is.
+    pub(super) async fn catch_up(&self) {
+        if let Some(journal) = self.broker().env.journal() {
+            journal.until_committed(journal.commit_now()).await;
+        }
     }
 
     /// Why nothing can be committed.
@@ -191,13 +205,28 @@ impl SessionStats {
 impl WallClock {
     /// RFC 3339, in UTC.
     pub fn time(self, at: Timestamp) -> String {
-        let time = self.wall.checked_sub(self.now.since(at)).unwrap_or(self.wall).max(SystemTime::UNIX_EPOCH);
-        humantime::format_rfc3339_millis(time).to_string()
+        at.min(self.now).shifted(self.wall_offset).text().to_string()
+    }
+
+    /// The time on the time line that a bound stands for.
+    pub fn resolve(self, bound: Bound) -> Result<Timestamp, ApiError> {
+        match bound {
+            Bound::Earliest => Ok(Timestamp(0)),
+            Bound::Now => Ok(self.now.shifted(1)),
+            Bound::Age(age) => Ok(self.now - age),
+            Bound::Time(time) => Ok(time.shifted(-self.wall_offset)),
+            Bound::Offset(_) => Err(ApiError::Invalid("only a stream has offsets; give a time or an age")),
+        }
     }
 
     pub fn age(self, at: Timestamp) -> u64 {
         self.now.since(at).as_secs()
     }
+}
+
+/// Runs work that reads files on a thread that may wait for them.
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ApiError::Stopping)
 }
 
 /// The stats of more sessions than this are used again for a while.
@@ -206,3 +235,4 @@ const MAX_STATS_AGE: Duration = Duration::from_secs(5);
 
 const MAX_SORTED_AGE: Duration = Duration::from_secs(30);
 const MAX_RANKED: usize = 10;
+const MAX_EXPORTS: usize = 32;

@@ -1,7 +1,7 @@
 //! Password files in Mosquitto's format: one `name:hash` a line.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use subtle::ConstantTimeEq;
@@ -13,6 +13,7 @@ use super::pool::POOL;
 
 #[derive(Default)]
 pub(super) struct Passwords {
+    file: PathBuf,
     accounts: Vec<Arc<Account>>,
     by_name: HashMap<Box<str>, usize>,
 }
@@ -28,7 +29,7 @@ pub(super) struct Account {
 impl Passwords {
     pub fn load(file: &Path, loader: &mut Loader) -> Option<Self> {
         let text = loader.text(file)?;
-        let mut passwords = Self::default();
+        let mut passwords = Self { file: file.into(), ..Self::default() };
         let mut entries = 0;
         loader.read_lines(file, &text, |line, _| {
             let Some((user, hash)) = entry(line) else { return Ok(Some(LoadWarning::NoColon)) };
@@ -57,6 +58,15 @@ impl Passwords {
 
     pub fn get(&self, user: &str) -> Option<&Arc<Account>> {
         self.by_name.get(user).map(|&index| &self.accounts[index])
+    }
+
+    /// The file, if it has an entry for the user now that it did not have when it was loaded. It blocks.
+    pub fn file_if_changed_for(&self, user: &str) -> Option<&Path> {
+        let text = Loader::default().text(&self.file)?;
+        let (_, hash) = text.lines().filter_map(entry).find(|(name, _)| *name == user)?;
+        let is_loaded =
+            self.get(user).is_some_and(|account| account.fingerprint == Fingerprint::of(&[hash.as_bytes()]));
+        (!is_loaded).then_some(&*self.file)
     }
 
     /// Gives the fingerprint of the entry that matched.

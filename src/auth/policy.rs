@@ -1,6 +1,7 @@
 //! Which source checks a login, and which grants its rights.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -205,7 +206,16 @@ impl AuthPolicy {
         self.hook.as_deref().filter(|hook| hook.decides_logins() && !self.lists(user))
     }
 
-    fn lists(&self, user: &str) -> bool {
+    /// The password file, if it has been given the user or the user's password since it was loaded. It blocks.
+    pub fn file_awaiting_reload(&self, user: &str) -> Option<&Path> {
+        self.passwords.as_ref()?.file_if_changed_for(user)
+    }
+
+    pub fn has_password_file(&self) -> bool {
+        self.passwords.is_some()
+    }
+
+    pub fn lists(&self, user: &str) -> bool {
         self.passwords.as_ref().is_some_and(|passwords| passwords.get(user).is_some())
     }
 

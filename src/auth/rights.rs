@@ -10,7 +10,7 @@ use super::hook::{Hook, TopicQuestion};
 use super::hook_decisions::HookDecisions;
 use super::identity::Identity;
 use super::rules::{Access, Effect, Names, Rule, Rules};
-use crate::mqtt::{TopicFilter, TopicName};
+use crate::mqtt::{ReplayFilter, TopicFilter, TopicName};
 
 /// One pointer wide. The rules are shared, and a client that may do everything needs no allocation.
 ///
@@ -97,6 +97,15 @@ impl Rights {
     pub fn explain_subscription(&self, filter: &str) -> Decision<'_> {
         let filter = TopicFilter::from_validated(filter);
         self.0.as_ref().map_or(Decision::Unrestricted, |restricted| restricted.decide_filter(filter))
+    }
+
+    /// Whether a subscription can bring anything. If it `may_be_replay` and is one, that takes the right to read its stream too.
+    pub fn check_subscription(&self, filter: &str, may_be_replay: bool) -> Result<(), Denial> {
+        ReplayFilter::rights_needed(filter, may_be_replay).try_for_each(|needed| {
+            let decision = self.explain_subscription(needed);
+            let explained = |_| Denial::Rule(format!("reading {needed} is {decision}"));
+            if needed == filter { decision.check() } else { decision.check().map_err(explained) }
+        })
     }
 
     /// The filters under which `new` denies some topic that these rights allow.

@@ -1,9 +1,11 @@
 //! What any server needs, and that knows nothing of MQTT.
 
+pub mod bloom;
 pub mod budget;
 pub mod critical;
 pub mod files;
 pub mod json_pointer;
+pub mod spreadsheet;
 pub mod thread;
 pub mod throttle;
 pub mod time;
@@ -16,5 +18,5 @@ pub use self::files::{create_folder, write_secret};
 pub use self::json_pointer::JsonPointer;
 pub use self::thread::{RuntimeThread, Ticker};
 pub use self::throttle::Throttle;
-pub use self::time::{Clock, Timestamp, format_age};
+pub use self::time::{Clock, Timestamp, WallOffset, format_age};
 pub use self::wake::{Waiter, WakeQueue, Wakes, reschedule};

@@ -1,6 +1,9 @@
 //! The broker's time line.
 
-use std::ops::Add;
+use std::fmt::Display;
+use std::ops::{Add, Sub};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +26,15 @@ impl Timestamp {
         Self(self.0.saturating_add(u64::from(seconds) * 1000))
     }
 
+    pub fn shifted(self, milliseconds: i64) -> Self {
+        Self(self.0.saturating_add_signed(milliseconds))
+    }
+
+    /// RFC 3339 in UTC, for a time on the wall clock.
+    pub fn text(self) -> impl Display {
+        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(self.0.min(END_OF_YEAR_9999)))
+    }
+
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
@@ -35,6 +47,34 @@ impl Add<Duration> for Timestamp {
     fn add(self, duration: Duration) -> Self {
         let millis = duration.as_secs().saturating_mul(1000).saturating_add(duration.subsec_millis().into());
         Self(self.0.saturating_add(millis))
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub((Self(0) + duration).0))
+    }
+}
+
+/// How many milliseconds the wall clock is ahead of the time line. What is kept as a record of the past stores this with
+/// each time, so that it shows what the wall clock did then.
+#[derive(Debug, Default)]
+pub struct WallOffset(AtomicI64);
+
+impl WallOffset {
+    #[inline]
+    pub fn get(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Takes a reading of both clocks. What only comes of their rounding changes nothing.
+    pub fn update(&self, now: Timestamp, wall: Timestamp) {
+        let offset = wall.0.wrapping_sub(now.0) as i64;
+        if offset.abs_diff(self.get()) > 1 {
+            self.0.store(offset, Relaxed);
+        }
     }
 }
 
@@ -56,6 +96,10 @@ impl Clock {
         Self { origin: Instant::now(), at_origin: now }
     }
 
+    pub fn start(&self) -> Timestamp {
+        self.at_origin
+    }
+
     pub fn now(&self) -> Timestamp {
         self.at_origin + self.origin.elapsed()
     }
@@ -67,3 +111,5 @@ impl Clock {
         self.origin + deadline.min(self.now() + DAY).since(self.at_origin) + Duration::from_millis(1)
     }
 }
+
+const END_OF_YEAR_9999: u64 = 253_402_300_799_999;

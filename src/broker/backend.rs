@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::journal::{Batch, Fetch, NodeId, SessionId};
+use super::journal::{Batch, Fetch, NodeId, SessionId, StreamId, StreamRead};
 use crate::auth::Identity;
 use crate::mqtt::{DeliveryOptions, MessageRef};
 use crate::observe::{Discard, UserAndAddress};
@@ -15,6 +15,16 @@ use crate::observe::{Discard, UserAndAddress};
 pub trait Backend: Send + Sync {
     /// Asks for entries of a queue, which go to its consumer later. False if the back end has stopped.
     fn fetch(&self, fetch: Fetch) -> bool;
+
+    /// Asks for a page of a stream, which goes to its reader later. False if the back end has stopped, or has no streams.
+    fn read_stream(&self, _: StreamRead) -> bool {
+        false
+    }
+
+    /// The offset of the oldest entry that a stream still has.
+    fn first_offset(&self, _: StreamId) -> u64 {
+        0
+    }
 
     fn contact(&self) -> Contact {
         Contact::Good

@@ -1,4 +1,4 @@
-//! Handing queues what the store has committed or fetched.
+//! Handing queues and streams what the store has committed or fetched.
 //!
 //! Stored messages reach their queues only here, after the commit and in log order. So queue order is recovery order,
 //! and nobody sees a message that a crash could undo.
@@ -6,7 +6,10 @@
 use std::sync::Arc;
 
 use super::consumer::Consumer;
+use super::dead_letters;
+use super::discarding::discard_late;
 use super::journal::{Commit, Fetched, Lsn, Recipient, Record, SessionId};
+use super::stream::Streams;
 use super::turn::Turn;
 use crate::mqtt::RoutedMessage;
 
@@ -22,26 +25,29 @@ impl Dispatch {
     }
 
     /// Hands out the next piece. After the last, announces the commit and returns true.
-    pub fn advance(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub fn advance(&mut self, streams: &Streams, turn: &mut Turn<'_>) -> bool {
         let Some(store) = &turn.env.store else { return true };
         // Neighbouring records are often for the same queue.
         let mut last: Option<(SessionId, Arc<dyn Consumer>)> = None;
+        let streams = (!self.commit.batch.streamed.is_empty()).then(|| streams.all());
         while turn.work < WORK_PER_TURN {
             let Some((first, record)) = self.commit.batch.next_record(&mut self.offset) else {
                 store.journal.complete(&self.commit, &mut turn.wakes);
                 return true;
             };
-            let Record::Publish { recipients, message, .. } = record else { continue };
-            let mut routed = RoutedMessage::borrowed(message);
-            for (lsn, Recipient { session, options }) in (first.0..).map(Lsn).zip(&recipients) {
+            if let (Record::Streamed { streams: ids, entry, .. }, Some(streams)) = (&record, &streams) {
+                ids.iter().filter_map(|id| streams.get(id)).for_each(|stream| stream.handle_committed(entry, turn));
+            }
+            let Some((recipients, message)) = record.queued() else { continue };
+            let mut routed = RoutedMessage::borrowed(*message);
+            for (lsn, Recipient { session, options }) in (first.0..).map(Lsn).zip(recipients) {
                 turn.work += 1;
                 if last.as_ref().is_none_or(|(id, _)| id != session) {
                     last = turn.env.consumer(*session).map(|consumer| (*session, consumer));
                 }
                 match &last {
                     Some((_, consumer)) => consumer.clone().handle_committed(lsn, &mut routed, options, turn),
-                    // It has ended, and counted this message as it did.
-                    None => turn.note_freed(message.size() as u64),
+                    None => discard_late(*session, message, options, turn),
                 }
             }
         }
@@ -50,7 +56,9 @@ impl Dispatch {
 }
 
 pub fn deliver_fetched(fetched: Fetched, turn: &mut Turn<'_>) {
-    if let Some(consumer) = turn.env.consumer(fetched.fetch.owner) {
+    if fetched.fetch.owner == dead_letters::COPIER {
+        dead_letters::handle_fetched(fetched, turn);
+    } else if let Some(consumer) = turn.env.consumer(fetched.fetch.owner) {
         consumer.handle_fetched(fetched, turn);
     }
 }

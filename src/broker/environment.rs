@@ -1,11 +1,14 @@
 //! What all sessions share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 
 use super::backend::{Backend, Contact};
 use super::consumer::{Consumer, Consumers, SweepSchedule};
+use super::dead_letters::DeadLetters;
 use super::journal::{Health, Journal, SessionId};
 use crate::auth::ListenerPolicies;
 use crate::base::{Budget, WakeQueue};
@@ -20,6 +23,7 @@ pub struct Environment {
     /// Absent if nothing is to outlast the process.
     pub store: Option<Store>,
     pub sweeps: SweepSchedule,
+    pub dead_letters: DeadLetters,
     pub observers: Observers,
     /// One for each worker.
     pub wake_queues: Vec<Arc<WakeQueue>>,
@@ -30,6 +34,8 @@ pub struct Settings {
     pub limits: ArcSwap<Limits>,
     pub listener_policies: ArcSwap<ListenerPolicies>,
     pub dedup: ArcSwap<Vec<Arc<DedupRule>>>,
+    /// Whether any stream is configured. If none is, `$replay/` is a topic like any other.
+    pub has_streams: AtomicBool,
     pub sessions: Sessions,
     pub storage: Storage,
 }
@@ -38,6 +44,12 @@ pub struct Settings {
 pub struct Store {
     pub journal: Arc<Journal>,
     pub consumers: Consumers,
+}
+
+impl Settings {
+    pub fn has_streams(&self) -> bool {
+        self.has_streams.load(Relaxed)
+    }
 }
 
 impl Environment {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use super::dead_letters::DeadLetterState;
 use super::dedup::Requests;
-use super::journal::{Lsn, QueueExpiry, RetainedKey, SessionId, StoredRange};
+use super::journal::{Lsn, QueueExpiry, RetainedKey, SessionId, Start, StoredRange, StreamDefinition, StreamId};
 use super::retained::Retained;
 use crate::auth::StoredLogin;
 use crate::base::Timestamp;
@@ -15,12 +16,23 @@ pub struct Recovered {
     pub last: Lsn,
     /// Where the broker's time line resumes.
     pub now: Timestamp,
+    /// What the wall clock showed then.
+    pub wall: Timestamp,
     pub next_session: SessionId,
     pub retained: Retained,
     pub requests: Requests,
     /// Every session that was not ended, whatever its expiry.
     pub sessions: Vec<StoredSession>,
     pub groups: Vec<StoredGroup>,
+    pub streams: BTreeMap<StreamId, StoredStream>,
+    pub dead_letters: DeadLetterState,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StoredStream {
+    pub definition: StreamDefinition,
+    /// The offset that its next entry gets.
+    pub end: u64,
 }
 
 #[derive(Debug)]
@@ -37,6 +49,8 @@ pub struct StoredSession {
     pub subscriptions: Vec<(Box<str>, SubscriptionOptions)>,
     /// Filters whose retained messages are still owed, each with the topic to go on from.
     pub retained_cursors: Vec<(Box<str>, Vec<u8>)>,
+    /// The subscriptions that are cursors in streams, in the order of their filters.
+    pub replays: Vec<(Box<str>, (StreamId, Start))>,
     /// The client's open QoS 2 exchanges, ascending.
     pub inbound: Vec<PacketId>,
     /// In sending order.
@@ -52,6 +66,7 @@ pub enum StoredExchange {
     Sent(Lsn, Metadata),
     Shared(Box<StoredSharedExchange>),
     Retained(Arc<StoredRetainedExchange>),
+    Replayed(Box<StoredReplayedExchange>),
     /// A message that the store has nowhere else, with the Shared Subscription that it came from.
     Copy(Delivery, Option<SessionId>),
     /// Only PUBREL is owed.
@@ -64,7 +79,7 @@ impl StoredExchange {
         match self {
             Self::Sent(lsn, _) => Some((session, *lsn)),
             Self::Shared(shared) => Some((shared.group, shared.lsn)),
-            Self::Retained(_) | Self::Copy(..) | Self::Released => None,
+            Self::Retained(_) | Self::Replayed(_) | Self::Copy(..) | Self::Released => None,
         }
     }
 }
@@ -75,6 +90,14 @@ pub struct StoredSharedExchange {
     pub options: DeliveryOptions,
     pub group: SessionId,
     pub lsn: Lsn,
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Debug)]
+pub struct StoredReplayedExchange {
+    pub options: DeliveryOptions,
+    pub stream: StreamId,
+    pub offset: u64,
     pub metadata: Metadata,
 }
 

@@ -9,17 +9,19 @@ use tokio::sync::oneshot;
 
 use super::backend::Backend;
 use super::consumer::{Consumers, SweepSchedule};
+use super::dead_letters::{self, DeadLetters};
 use super::environment::{Environment, Settings, Store};
 use super::journal::Journal;
 use super::manager::{Command, Manager, SessionList};
 use super::recovered::Recovered;
 use super::routing::Router;
 use super::session::Session;
+use super::stream::Streams;
 use super::turn::Turn;
 use crate::auth::{Denial, ListenerPolicies};
 use crate::base::{Budget, Clock, Throttle, Timestamp, WakeQueue};
 use crate::config::{Config, Limits};
-use crate::observe::{Event, Observers, clip, short};
+use crate::observe::{Event, Examples, Observers, clip, short};
 
 pub struct BrokerState {
     pub env: Environment,
@@ -45,7 +47,10 @@ impl Core {
         (backend, mut recovered): (Arc<dyn Backend>, Option<Recovered>),
     ) -> Self {
         let (mut router, (command_sender, commands)) = (Router::default(), unbounded_channel());
+        let mut dead_letters = DeadLetters::default();
         let store = recovered.as_mut().map(|recovered| {
+            router.streams = Streams::restored(std::mem::take(&mut recovered.streams));
+            dead_letters = DeadLetters::restored(std::mem::take(&mut recovered.dead_letters));
             router.retained = Arc::new(std::mem::take(&mut recovered.retained).into());
             router.requests = std::mem::take(&mut recovered.requests).into();
             Store {
@@ -58,16 +63,20 @@ impl Core {
             limits: ArcSwap::from_pointee(limits_of(config, &*backend)),
             listener_policies: ArcSwap::from_pointee(listener_policies),
             dedup: ArcSwap::from_pointee(config.dedup.clone()),
+            has_streams: false.into(),
             sessions: config.sessions,
             storage: config.storage.clone(),
         };
         let sweeps = SweepSchedule::default();
-        let observers = Observers::default();
-        let env = Environment { settings, budget, backend, store, sweeps, observers, wake_queues };
+        let observers = Observers::new(config.history.is_some());
+        let env = Environment { settings, budget, backend, store, sweeps, dead_letters, observers, wake_queues };
         let broker = Arc::new(BrokerState { env, router, commands: command_sender });
         let mut manager = Manager::default();
         if let Some(recovered) = recovered {
             let now = recovered.now;
+            broker.env.observers.wall_offset.update(now, recovered.wall);
+            // The Wills of the last run are the first messages that streams get.
+            broker.configure_streams(config, now);
             manager.restore(recovered, &broker.router, &mut broker.turn(now));
         }
         Self { broker, manager, commands }
@@ -80,12 +89,21 @@ impl BrokerState {
     }
 
     /// Puts what a reload can change in force. A connection keeps the limits that its CONNACK stated.
-    pub fn reconfigure(&self, config: &Config, listener_policies: ListenerPolicies) {
+    pub fn reconfigure(&self, config: &Config, listener_policies: ListenerPolicies, now: Timestamp) {
         let Environment { settings, budget, backend, .. } = &self.env;
         budget.set_limit(config.limits.memory);
         settings.limits.store(limits_of(config, &**backend).into());
         settings.listener_policies.store(listener_policies.into());
         settings.dedup.store(config.dedup.clone().into());
+        self.configure_streams(config, now);
+    }
+
+    /// A configuration that has streams has a local store too, unless that is a change which awaits a restart.
+    fn configure_streams(&self, config: &Config, now: Timestamp) {
+        let can_have_streams = self.env.store.is_some() && !self.env.backend.manages_queues();
+        if can_have_streams && !(config.streams.is_empty() && self.router.streams.all().is_empty()) {
+            self.router.streams.configure(&config.streams, &mut self.router.subscriptions.write(), &mut self.turn(now));
+        }
     }
 
     /// Checks sessions against the listeners' policies in force, and returns those that it disconnects. It is too slow to
@@ -127,8 +145,8 @@ impl BrokerState {
 
     /// Logs, records and announces what has been discarded since the last call.
     pub fn report_discards(&self, now: Timestamp) {
-        self.env.observers.discards.report(|client, reason, count, example| {
-            let event = Event::Discarded { reason, count, example: example.map(clip) };
+        self.env.observers.discards.report(|client, reason, count, Examples { example, topics }| {
+            let event = Event::Discarded { reason, count, example: example.map(clip), topics };
             self.env.observers.recorder.record(client, now, event);
             let payload = || json!({ "client": short(client), "reason": reason.name(), "count": count });
             self.router.sys_topics.queue_event("$SYS/broker/events/discarded", payload);
@@ -138,12 +156,14 @@ impl BrokerState {
     /// To be called each second.
     pub fn run_maintenance(&self, now: Timestamp) {
         self.report_discards(now);
-        let Observers { fault_log, connection_log, delay_log, taps, .. } = &self.env.observers;
-        [connection_log, fault_log, delay_log].into_iter().for_each(Throttle::report);
+        let Observers { fault_log, connection_log, delay_log, dead_letter_log, taps, .. } = &self.env.observers;
+        [connection_log, fault_log, delay_log, dead_letter_log].into_iter().for_each(Throttle::report);
         taps.close_unread(now);
         self.router.sweep_retained(SWEEP_LIMIT, &mut self.turn(now));
         self.env.sweeps.run(SWEEP_LIMIT, &mut self.turn(now));
         self.router.requests.lock().forget(now, SWEEP_LIMIT);
+        self.router.streams.run_maintenance(&mut self.turn(now));
+        dead_letters::resume(&self.turn(now));
     }
 }
 

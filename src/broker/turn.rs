@@ -1,6 +1,7 @@
 //! One task's stretch of work on the broker's state.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::Guard;
 
@@ -29,6 +30,8 @@ pub struct Turn<'a> {
     pub taps: Option<&'a Taps>,
     /// Records that go to the journal by the end of the turn.
     pub staged: Batch,
+    /// How many of their positions are taken by records that nobody waits for.
+    staged_lazily: u64,
     /// The end of what this turn has given the journal.
     written: CommitPoint,
     needs_commit: bool,
@@ -50,6 +53,7 @@ impl<'a> Turn<'a> {
             traffic: Traffic::default(),
             taps: observers.taps.are_open().then_some(&observers.taps),
             staged: Batch::default(),
+            staged_lazily: 0,
             written: CommitPoint(0),
             needs_commit: false,
         }
@@ -105,6 +109,12 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Whether any cursor waits for the next entry of a stream.
+    #[inline]
+    pub fn has_followers(&self) -> bool {
+        self.journal().is_some_and(|journal| journal.followers.load(Relaxed) > 0)
+    }
+
     /// Whether records have to keep to format 1.
     #[inline]
     pub fn is_format_1(&self) -> bool {
@@ -115,6 +125,12 @@ impl<'a> Turn<'a> {
     pub fn stage(&mut self, record: &Record<'_>) {
         self.staged.push(record);
         self.work += record.variable_size() / BYTES_PER_WORK;
+    }
+
+    /// Like [`Self::stage`], for a record that is no reason to start a commit.
+    pub fn stage_lazily(&mut self, record: &Record<'_>) {
+        self.stage(record);
+        self.staged_lazily += record.span();
     }
 
     /// For a message that is not stored, and that must not be routed again all the same.
@@ -161,7 +177,8 @@ impl<'a> Turn<'a> {
     /// Hands the journal what is staged.
     pub fn submit(&mut self) {
         if let Some(journal) = self.journal().filter(|_| !self.staged.is_empty()) {
-            self.written = journal.submit(&mut self.staged);
+            let is_lazy = std::mem::take(&mut self.staged_lazily) == self.staged.span;
+            self.written = journal.submit(&mut self.staged, if is_lazy { Urgency::Lazy } else { Urgency::Now });
         }
     }
 }

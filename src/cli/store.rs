@@ -58,10 +58,16 @@ fn migrate(config: &Config, options: &Options) -> Exit {
     };
     match cluster::migrate(&plan, &config.storage) {
         Ok(counts) if options.json => print_result(json!(counts), Exit::Success),
-        Ok(Migrated { sessions, queued, retained }) => {
+        Ok(Migrated { sessions, queued, retained, streams_left }) => {
             let name = &plan.settings.name;
             let counts = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
-            let text = format!("copied into the cluster {name}; the store itself is as it was\n{counts}");
+            let mut text = format!("copied into the cluster {name}; the store itself is as it was\n{counts}");
+            if !streams_left.is_empty() {
+                text += &format!(
+                    "\na cluster keeps no streams, so these and their readers stay behind: {}",
+                    streams_left.join(", ")
+                );
+            }
             print_result(text, Exit::Success)
         }
         Err(error) if options.json => print_result(json!({ "error": error.to_string() }), Exit::Failure),
@@ -69,11 +75,14 @@ fn migrate(config: &Config, options: &Options) -> Exit {
     }
 }
 
-fn describe_store(&Summary { files, bytes, sessions, queued, retained, torn_bytes, .. }: &Summary) -> String {
+fn describe_store(&Summary { files, bytes, sessions, queued, retained, streamed, torn_bytes, .. }: &Summary) -> String {
     let mut text = format!(
         "the store is sound\nfiles: {files}, bytes: {bytes}, sessions: {sessions}, queued messages: {queued}, \
          retained messages: {retained}"
     );
+    if streamed > 0 {
+        text += &format!(", messages in streams: {streamed}");
+    }
     if torn_bytes > 0 {
         text += &format!("\nthe next start will cut off an unfinished write of {torn_bytes} bytes");
     }

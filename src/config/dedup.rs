@@ -8,9 +8,9 @@ use toml::de::DeValue;
 
 use super::problem::{BadValue, ConfigFault};
 use super::table::Table;
-use super::value::{duration, field, text};
+use super::value::{duration, field, plain_filter, text};
 use crate::base::JsonPointer;
-use crate::mqtt::{TopicFilter, TopicName, overlap};
+use crate::mqtt::{TopicName, overlap};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct DedupRule {
@@ -50,7 +50,7 @@ pub(super) fn read_all(root: &mut Table) -> Vec<Arc<DedupRule>> {
 }
 
 fn read(table: &mut Table) -> Option<DedupRule> {
-    let filter = table.require("filter", filter);
+    let filter = table.require("filter", plain_filter);
     let property = table.get("user_property", field).map(IdSource::UserProperty);
     let pointer = table.get("json_pointer", pointer).map(IdSource::Json);
     let window = table.get("window", duration(Duration::from_secs(1)..=Duration::from_hours(365 * 24)));
@@ -60,13 +60,6 @@ fn read(table: &mut Table) -> Option<DedupRule> {
         table.fault("json_pointer", ConfigFault::Exclusive("user_property", "json_pointer"));
     }
     Some(DedupRule { filter: filter?, source: property.or(pointer)?, window })
-}
-
-fn filter(value: &DeValue) -> Result<String, BadValue> {
-    let text = field(value)?;
-    let is_shared =
-        TopicFilter::new(text.as_bytes()).map_err(|cause| BadValue::Topic(text.clone(), cause))?.is_shared();
-    if is_shared { Err(BadValue::Expected("a filter that is not shared")) } else { Ok(text) }
 }
 
 fn pointer(value: &DeValue) -> Result<JsonPointer, BadValue> {

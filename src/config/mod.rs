@@ -13,6 +13,7 @@ mod log;
 mod problem;
 mod sessions;
 mod storage;
+mod stream;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ pub(crate) use self::log::{Log, LogFormat};
 pub(crate) use self::problem::{ConfigError, Diagnostic, Problem, diagnostics};
 pub(crate) use self::sessions::Sessions;
 pub(crate) use self::storage::{Durability, Overflow, Storage};
+pub(crate) use self::stream::{Retention, Stream};
 pub(crate) use self::tls::{NameField, Tls};
 
 /// A checked configuration, from which a broker can be started.
@@ -60,6 +62,10 @@ pub struct Config {
     pub(crate) bridges: Vec<Bridge>,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) dedup: Vec<Arc<dedup::DedupRule>>,
+    /// With the dead letters, if they are on.
+    pub(crate) streams: Vec<Stream>,
+    /// `None` if no history is kept on disk.
+    pub(crate) history: Option<Retention>,
     pub(crate) log: Log,
     /// The file that this was read from, if any.
     pub(crate) file: Option<PathBuf>,
@@ -124,6 +130,7 @@ impl Config {
             ("storage.session_quota", *session_quota != new.storage.session_quota),
             ("storage.overflow", *overflow != new.storage.overflow),
             ("sessions.restart_grace", self.sessions != new.sessions),
+            ("history.enabled", self.history.is_some() != new.history.is_some()),
             ("workers", self.workers != new.workers),
             ("admin", self.admin != new.admin),
             ("cluster", self.cluster != new.cluster),
@@ -155,6 +162,8 @@ impl Config {
             listeners,
             limits: root.table_or_empty("limits", Limits::read),
             sessions: root.table_or_empty("sessions", Sessions::read),
+            streams: Stream::read_all(root, &storage),
+            history: Retention::read_history(root, &storage),
             storage,
             workers: root.get("workers", count(1..=1024)),
             bridges: Bridge::read_all(root, cluster.as_ref()),
@@ -181,6 +190,8 @@ impl Default for Config {
             bridges: Vec::new(),
             cluster: None,
             dedup: Vec::new(),
+            streams: Vec::new(),
+            history: Some(Retention::OF_HISTORY),
             log: Log::default(),
             file: None,
             is_default: true,

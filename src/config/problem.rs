@@ -90,6 +90,10 @@ pub(crate) enum ConfigFault {
     AddressTaken(Bind, Bind),
     #[error("first_user would get another password on each node; give all nodes the same password_file instead")]
     FirstUserInCluster,
+    #[error("{0} needs the log of a single node, and a cluster keeps no streams yet; remove it, or [cluster]")]
+    StreamInCluster(&'static str),
+    #[error("there may be {0} streams at most; let one stream have several filters")]
+    TooManyStreams(usize),
 }
 
 /// Why a value was refused, worded to follow its key.

@@ -12,6 +12,7 @@ use hyper::Uri;
 use toml::de::DeValue;
 
 use super::problem::BadValue;
+use crate::mqtt::TopicFilter;
 
 pub(super) fn boolean(value: &DeValue) -> Result<bool, BadValue> {
     value.as_bool().ok_or(BadValue::Expected("true or false, without quotes"))
@@ -103,10 +104,24 @@ pub(super) fn path(folder: &Path) -> impl Fn(&DeValue) -> Result<PathBuf, BadVal
 
 /// One path, or a list of at least one.
 pub(super) fn paths(folder: &Path) -> impl Fn(&DeValue) -> Result<Vec<PathBuf>, BadValue> {
+    one_or_more(path(folder))
+}
+
+pub(super) fn one_or_more<T>(
+    item: impl Fn(&DeValue) -> Result<T, BadValue>,
+) -> impl Fn(&DeValue) -> Result<Vec<T>, BadValue> {
     move |value| match value.as_array() {
-        Some(items) if !items.is_empty() => list(path(folder))(value),
-        _ => path(folder)(value).map(|path| vec![path]),
+        Some(items) if !items.is_empty() => list(&item)(value),
+        _ => item(value).map(|one| vec![one]),
     }
+}
+
+/// A Topic Filter that is not shared.
+pub(super) fn plain_filter(value: &DeValue) -> Result<String, BadValue> {
+    let text = field(value)?;
+    let is_shared =
+        TopicFilter::new(text.as_bytes()).map_err(|cause| BadValue::Topic(text.clone(), cause))?.is_shared();
+    if is_shared { Err(BadValue::Expected("a filter that is not shared")) } else { Ok(text) }
 }
 
 fn integer(value: &DeValue) -> Option<i128> {

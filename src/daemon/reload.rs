@@ -12,12 +12,14 @@ use super::setup::Setup;
 use super::tls_maintenance::TlsMaintenance;
 use crate::admin::{Affected, Reload, ReloadError, ReloadReport};
 use crate::auth::{Access, Renewal};
-use crate::base::critical;
+use crate::base::{critical, format_age};
 use crate::bridge::Bridges;
 use crate::broker::manager::Manager;
 use crate::broker::session::Eviction;
+use crate::broker::stream::Streams;
 use crate::config::Config;
 use crate::net::{ListenerSetup, Listeners, Network, PreparedListeners, Revision, TlsServer};
+use crate::storage::history::History;
 
 /// Keeps the configuration that is in force. Its methods read files and block.
 pub struct Reloader {
@@ -29,6 +31,7 @@ pub struct Reloader {
     tls_maintenance: TlsMaintenance,
     network: Arc<Network>,
     set_log_level: SetLogLevel,
+    history: Option<Arc<History>>,
     /// The files that are watched at the last look, and whether loading them has been tried.
     seen: (Vec<Revision>, bool),
     /// Of certificates that expire.
@@ -55,7 +58,7 @@ impl Reloader {
         prepared: PreparedListeners,
         mut bridges: Bridges,
         network: Arc<Network>,
-        set_log_level: SetLogLevel,
+        (set_log_level, history): (SetLogLevel, Option<Arc<History>>),
     ) -> Self {
         let mut tls_maintenance = TlsMaintenance::new(&setup.config.storage);
         tls_maintenance.apply(&setup);
@@ -70,6 +73,7 @@ impl Reloader {
             tls_maintenance,
             network,
             set_log_level,
+            history,
             seen,
             warned: Instant::now(),
         };
@@ -153,7 +157,13 @@ impl Reloader {
         let removed = names.filter(|&name| setup.config.bridges.iter().all(|bridge| bridge.name != *name));
         let warning = |name| format!("the bridge {name} is removed; whatever it has queued stays until it returns");
         ReloadReport {
-            warnings: setup.warnings.iter().map(ToString::to_string).chain(removed.map(warning)).collect(),
+            warnings: setup
+                .warnings
+                .iter()
+                .map(ToString::to_string)
+                .chain(removed.map(warning))
+                .chain(stream_warnings(&self.setup.config, &setup.config))
+                .collect(),
             needs_restart: self.original.needs_restart(&setup.config).map(Into::into).collect(),
             ..ReloadReport::default()
         }
@@ -172,7 +182,10 @@ impl Reloader {
     /// Returns the clients that it disconnects.
     fn enforce(&mut self, prepared: PreparedListeners) -> Vec<Affected> {
         let Network { broker, clock, .. } = &*self.network;
-        broker.reconfigure(&self.setup.config, self.setup.listener_policies());
+        broker.reconfigure(&self.setup.config, self.setup.listener_policies(), clock.now());
+        if let Some((history, retention)) = self.history.as_ref().zip(self.setup.config.history) {
+            history.set_retention(retention);
+        }
         self.start_fetching_keys();
         self.bridges.apply(&self.setup.bridges);
         self.tls_maintenance.apply(&self.setup);
@@ -197,6 +210,7 @@ impl Reloader {
         for group in broker.inspect(Manager::groups).blocking_recv().unwrap_or_default() {
             critical(|| group.lock().recheck_rights(&mut broker.turn(clock.now())));
         }
+        broker.router.streams.wake_readers(&mut broker.turn(clock.now()));
         evicted.iter().map(|(session, denial)| Affected::of(session, denial)).collect()
     }
 
@@ -251,6 +265,22 @@ impl Reloader {
             }
         }
     }
+}
+
+/// Says what a change to the streams does to their data.
+fn stream_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> + 'a {
+    old.streams.iter().filter_map(|before| {
+        let (name, old) = (&before.name, before.retention);
+        let Some(new) = new.streams.iter().find(|stream| stream.name == *name).map(|stream| stream.retention) else {
+            return Some(format!(
+                "the stream {name} is removed; it takes no more messages, and keeps those it has until `darter streams delete`"
+            ));
+        };
+        (new.keep < old.keep || new.max_size < old.max_size).then(|| {
+            let grace = format_age(Streams::GRACE.as_secs());
+            format!("the stream {name} has a lower limit; what is past it is deleted in {grace}, unless the limit is raised again")
+        })
+    })
 }
 
 fn renew(setup: &Arc<ListenerSetup>) -> Option<Arc<ListenerSetup>> {

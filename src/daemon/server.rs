@@ -26,7 +26,8 @@ use crate::broker::state::{BrokerState, Core};
 use crate::config::{Bind, Config, Durability};
 use crate::net::{Listeners, Network, Workers};
 use crate::storage::cluster::{JoinedNode, Membership};
-use crate::storage::local::{self, Event, LocalBackend};
+use crate::storage::history::History;
+use crate::storage::local::{self, Event, LocalBackend, Streams};
 
 /// A running broker. Dropping it shuts it down.
 pub struct Broker {
@@ -39,7 +40,8 @@ struct Running {
     network: Arc<Network>,
     workers: Workers,
     reloader: Arc<Mutex<Reloader>>,
-    tickers: [Ticker; 2],
+    tickers: Vec<Ticker>,
+    history: Option<Arc<History>>,
     admin: RunningAdmin,
     storage: Storage,
 }
@@ -47,7 +49,7 @@ struct Running {
 /// What the journal is written to.
 enum Storage {
     Memory,
-    Local(local::Threads),
+    Local(local::Threads, Streams),
     Cluster(Membership),
 }
 
@@ -79,34 +81,49 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
 
     let failure = Arc::new(FatalFault::default());
     let (network, storage) = start_core(&setup, wake_queues, &workers, &failure)?;
+    let history = config
+        .history
+        .map(|limits| Arc::new(History::open(&config.storage.dir, limits, network.broker.clone(), network.clock)));
 
     let bridges = Bridges::new(network.clone(), workers.pool());
     let monitors = bridges.monitors.clone();
-    let reloader = Reloader::new(setup, listeners, prepared, bridges, network.clone(), set_log_level);
+    let reloader =
+        Reloader::new(setup, listeners, prepared, bridges, network.clone(), (set_log_level, history.clone()));
     let addresses = reloader.listeners().addresses().filter_map(Bind::tcp).collect();
     let reloader = Arc::new(Mutex::new(reloader));
     let watched = reloader.clone();
     let watcher = Ticker::start("file watcher", WATCH_INTERVAL, move || watched.lock().watch_files());
     let (broker, clock) = (network.broker.clone(), network.clock);
-    let maintenance =
-        Ticker::start("housekeeper", Duration::from_secs(1), move || critical(|| broker.run_maintenance(clock.now())));
-    let tickers = [watcher.map_err(DaemonError::Resources)?, maintenance.map_err(DaemonError::Resources)?];
-    let (snapshots, cluster) = match &storage {
+    let maintenance = Ticker::start("housekeeper", Duration::from_secs(1), move || {
+        broker.env.observers.wall_offset.update(clock.now(), Timestamp::wall());
+        critical(|| broker.run_maintenance(clock.now()));
+    });
+    let writer = history.clone().map(|history| Ticker::start("history", HISTORY_INTERVAL, move || history.flush()));
+    let tickers =
+        [watcher, maintenance].into_iter().chain(writer).collect::<Result<_, _>>().map_err(DaemonError::Resources)?;
+    let (store, cluster) = match &storage {
         Storage::Memory => (None, None),
-        Storage::Local(threads) => (Some(threads.snapshots.clone()), None),
+        Storage::Local(threads, streams) => (Some((threads.snapshots.clone(), streams.clone())), None),
         Storage::Cluster(membership) => (None, Some(membership.node.clone())),
     };
+    let (snapshots, streams) = store.unzip();
     let handles = BrokerHandles {
         network: network.clone(),
         workers: workers.pool(),
         reloader: reloader.clone(),
         bridges: monitors,
         snapshots,
+        streams,
+        history: history.clone(),
         cluster,
     };
     let admin = admin.serve(&config, handles);
     info!(version = env!("CARGO_PKG_VERSION"), workers = worker_count, "ready");
-    Ok(Broker { addresses, failure, running: Some(Running { network, workers, reloader, tickers, admin, storage }) })
+    Ok(Broker {
+        addresses,
+        failure,
+        running: Some(Running { network, workers, reloader, tickers, history, admin, storage }),
+    })
 }
 
 /// Opens the store or joins the cluster, and starts the central tasks.
@@ -123,6 +140,7 @@ fn start_core(
         let Core { broker, manager, commands } =
             Core::new(config, setup.listener_policies(), budget.clone(), wake_queues, (backend, recovered));
         let clock = Clock::starting_at(now);
+        broker.env.observers.wall_offset.update(now, Timestamp::wall());
         let network = Arc::new(Network { broker, clock, urls: Mutex::default(), closing: watch::Sender::new(()) });
         pool.first().spawn(run_manager(manager, commands, network.clone()));
         network
@@ -135,17 +153,19 @@ fn start_core(
             joined.start((network.broker.clone(), network.clock), move |cause| failure.report(cause.into()))?;
         return Ok((network, Storage::Cluster(membership)));
     } else if storage.durability == Durability::Memory {
-        return Ok((start(Arc::new(LocalBackend(None)), None), Storage::Memory));
+        return Ok((start(LocalBackend::new(Arc::default()).0, None), Storage::Memory));
     }
     let (store, recovered) = local::open(storage, &budget)?;
-    let ((fetch_sender, fetches), (event_sender, events)) = (mpsc::channel(), unbounded_channel());
-    let network = start(Arc::new(LocalBackend(Some(fetch_sender))), Some(recovered));
+    let (streams, (event_sender, events)) = (store.streams.clone(), unbounded_channel());
+    let (backend, requests) = LocalBackend::new(streams.catalog.clone());
+    let network = start(backend, Some(recovered));
     let BrokerState { env, router, .. } = &*network.broker;
     let journal = env.store.as_ref().expect("a broker with a disk has a journal").journal.clone();
     let timing = (network.clock, env.observers.meters.clone());
-    let threads = store.spawn((journal, storage.sync_interval), router.retained.clone(), timing, fetches, event_sender);
+    let threads =
+        store.spawn((journal, storage.sync_interval), router.retained.clone(), timing, requests, event_sender);
     pool.first().spawn(dispatch_store_events(events, network.clone(), failure));
-    Ok((network, Storage::Local(threads.map_err(DaemonError::Resources)?)))
+    Ok((network, Storage::Local(threads.map_err(DaemonError::Resources)?, streams)))
 }
 
 impl Broker {
@@ -208,7 +228,7 @@ impl Drop for Broker {
 
 impl Running {
     fn stop(self) -> Result<(), DaemonError> {
-        let Self { network, workers, reloader, tickers, admin, storage } = self;
+        let Self { network, workers, reloader, tickers, history, admin, storage } = self;
         drop((admin, tickers, reloader));
         let (broker, clock, (done, disconnected)) = (network.broker.clone(), network.clock, mpsc::channel::<()>());
         workers.pool().first().spawn(async move {
@@ -221,12 +241,13 @@ impl Running {
         disconnected.recv().ok();
         drop(workers);
         broker.report_discards(clock.now());
+        history.inspect(|history| history.close());
         if let Some(store) = &broker.env.store {
             store.journal.close();
         }
         match storage {
             Storage::Memory => Ok(()),
-            Storage::Local(threads) => Ok(threads.join()?),
+            Storage::Local(threads, _) => Ok(threads.join()?),
             Storage::Cluster(membership) => Ok(membership.leave()?),
         }
     }
@@ -256,11 +277,14 @@ async fn dispatch_store_events(mut events: UnboundedReceiver<Event>, network: Ar
         match event {
             Event::Committed(commit) => {
                 let mut dispatch = Dispatch::new(commit);
-                while !critical(|| dispatch.advance(&mut broker.turn(clock.now()))) {
+                while !critical(|| dispatch.advance(&broker.router.streams, &mut broker.turn(clock.now()))) {
                     tokio::task::yield_now().await;
                 }
             }
             Event::Fetched(fetched) => critical(|| deliver_fetched(fetched, &mut broker.turn(clock.now()))),
+            Event::Read(read, page) => {
+                critical(|| broker.router.streams.handle_page(&read, page, &mut broker.turn(clock.now())))
+            }
             Event::Failed(error) => failure.report(error.into()),
         }
     }
@@ -268,5 +292,7 @@ async fn dispatch_store_events(mut events: UnboundedReceiver<Event>, network: Ar
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
+/// How much of the history a crash can cost.
+const HISTORY_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a shutdown waits for clients to take their DISCONNECT and close.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);

@@ -16,8 +16,9 @@ use crate::broker::session::{Lifetime, PeerKind, Session};
 use crate::config::Config;
 use crate::daemon::setup::Setup;
 use crate::mqtt::codec::{DecodeError, Flow, Frame, Framer, Packet, PublishHeader, Version};
-use crate::mqtt::{DeliveryOptions, MessageRef, QoS, SubscriptionOptions, TopicFilter, TopicName};
+use crate::mqtt::{DeliveryOptions, MessageRef, QoS, ReplayFilter, SubscriptionOptions, TopicFilter, TopicName};
 use crate::net::ConnectionTask;
+use crate::observe::Happening;
 
 pub use self::node::Node;
 pub use self::socket::Socket;
@@ -75,6 +76,21 @@ pub fn verify(disk: &FakeDisk) -> Result<Summary, StoreError> {
 pub fn repair(disk: &FakeDisk) -> Result<(), StoreError> {
     crate::storage::local::repair_on(Arc::new(disk.clone()), || Ok(Arc::new(FakeDisk::default())), Timestamp::wall())
         .map(drop)
+}
+
+/// Whether a filter is a replay that is well formed.
+pub fn is_replay(filter: &[u8]) -> bool {
+    TopicFilter::new(filter).is_ok_and(|filter| ReplayFilter::of(filter.as_str()).is_some())
+}
+
+/// How many events `darter events` would show of the history in this folder.
+pub fn count_events(dir: &Path) -> std::io::Result<usize> {
+    let files = crate::storage::history::HistoryFile::list(dir)?;
+    let describe = |happening: Happening| happening.shifted(1).event.to_string();
+    files
+        .iter()
+        .map(|file| Ok(file.read(None)?.into_iter().map(describe).filter(|text| !text.is_empty()).count()))
+        .sum()
 }
 
 /// Whether the files that a configuration names pass `darter check`.

@@ -2,10 +2,11 @@
 //! and returns whether it found anything to do.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::auth::{Address, Identity, Peer, Principal};
 use crate::base::{Budget, Timestamp};
 use crate::broker::connection::{Close, ConnectRequest, Handshake};
 use crate::broker::dispatch::{Dispatch, deliver_fetched};
-use crate::broker::journal::Fetch;
+use crate::broker::journal::{PageItem, Start, StreamQuery};
 use crate::broker::manager::{AttachError, Attached, Command, SessionList};
 use crate::broker::recovered::Recovered;
 use crate::broker::session::Session;
@@ -28,11 +29,12 @@ use crate::daemon::setup::Setup;
 use crate::net::Driver;
 use crate::observe::Discard;
 use crate::storage::cluster::simulated::{SimulatedNode, SimulatedStreams};
-use crate::storage::local::{self, Archive, Event, LocalBackend, Moment, Writer};
+use crate::storage::local::{self, Archive, Event, LocalBackend, Moment, Requests, StreamsReader, Writer};
 
 pub struct Node {
     core: Core,
-    fetches: mpsc::Receiver<Fetch>,
+    requests: Requests,
+    reader: Option<StreamsReader>,
     store: Option<(Writer, Archive)>,
     /// In a cluster, in place of the store.
     member: Option<SimulatedNode>,
@@ -72,14 +74,15 @@ impl Node {
         let open = || local::open_on(Arc::new(disk.clone()), storage, &budget, wall, bytes);
         let (store, recovered) = is_stored.then(open).transpose()?.unzip();
         let at = Moment { now: recovered.as_ref().map_or(wall, |recovered| recovered.now), wall };
-        let (fetch_sender, fetches) = mpsc::channel();
-        let backend = (Arc::new(LocalBackend(Some(fetch_sender))) as _, recovered);
+        let streams = store.as_ref().map(|store| store.streams.clone());
+        let (backend, requests) = LocalBackend::new(streams.as_ref().map(|it| it.catalog.clone()).unwrap_or_default());
+        let backend = (backend as _, recovered);
         let core = Core::new(config, load(config).listener_policies(), budget, Vec::new(), backend);
         let halves = store.zip(core.broker.env.store.as_ref());
         let store = halves.map(|(store, broker_side)| {
             store.start(broker_side.journal.clone(), core.broker.router.retained.clone(), at.now)
         });
-        Ok(Self { store: store.transpose()?, ..Self::new(core, fetches, at) })
+        Ok(Self { store: store.transpose()?, reader: streams.map(|it| it.reader()), ..Self::new(core, requests, at) })
     }
 
     /// A node of the cluster that `streams` hold. It can serve once it has followed the log to its end.
@@ -90,12 +93,12 @@ impl Node {
             Core::new(config, policies, budget, Vec::new(), (backend, Some(Recovered { now, ..Recovered::default() })))
         };
         let (member, core) = SimulatedNode::join(streams, identity, now, start);
-        Self { member: Some(member), ..Self::new(core, mpsc::channel().1, Moment { now, wall: now }) }
+        Self { member: Some(member), ..Self::new(core, LocalBackend::new(Arc::default()).1, Moment { now, wall: now }) }
     }
 
-    fn new(core: Core, fetches: mpsc::Receiver<Fetch>, at: Moment) -> Self {
+    fn new(core: Core, requests: Requests, at: Moment) -> Self {
         let (events, discards, connections) = (VecDeque::new(), Vec::new(), BTreeMap::new());
-        Self { core, fetches, store: None, member: None, events, discards, connections, at }
+        Self { core, requests, reader: None, store: None, member: None, events, discards, connections, at }
     }
 
     /// What only the node of a cluster does.
@@ -105,9 +108,10 @@ impl Node {
 
     pub fn reload(&mut self, config: &Config) {
         let (broker, listener_policies) = (&self.core.broker, load(config).listener_policies());
-        broker.reconfigure(config, listener_policies.clone());
+        broker.reconfigure(config, listener_policies.clone(), self.at.now);
         self.sessions().iter().for_each(|session| _ = session.renew(&listener_policies, &mut broker.turn(self.at.now)));
         self.core.manager.groups().iter().for_each(|group| group.lock().recheck_rights(&mut broker.turn(self.at.now)));
+        broker.router.streams.wake_readers(&mut broker.turn(self.at.now));
     }
 
     /// Asks every connection to close.
@@ -184,11 +188,39 @@ impl Node {
     }
 
     pub fn fetch(&mut self) -> Result<bool, StoreError> {
-        let (Some((_, archive)), Ok(fetch)) = (&mut self.store, self.fetches.try_recv()) else {
+        let (Some((_, archive)), Ok(fetch)) = (&mut self.store, self.requests.fetches.try_recv()) else {
             return Ok(self.member().is_some_and(SimulatedNode::fetch));
         };
         self.events.push_back(Event::Fetched(archive.serve(fetch, self.at.now)?));
         Ok(true)
+    }
+
+    pub fn read_stream(&mut self) -> Result<bool, StoreError> {
+        let (Some(reader), Ok(read)) = (&mut self.reader, self.requests.reads.try_recv()) else { return Ok(false) };
+        let page = reader.read(&read.query)?;
+        self.events.push_back(Event::Read(read, page));
+        Ok(true)
+    }
+
+    /// The offsets of a stream that can be read, and the payloads from `from` on.
+    pub fn stream(&mut self, name: &str, from: u64) -> (Range<u64>, Vec<(u64, Vec<u8>)>) {
+        let Some((stream, reader)) = self.core.broker.router.streams.named(name).zip(self.reader.as_mut()) else {
+            return (0..0, Vec::new());
+        };
+        let (mut query, mut entries) = (StreamQuery::new(stream.id, Start::Offset(from), usize::MAX), Vec::new());
+        loop {
+            let page = reader.read(&query).expect("the stream can be read");
+            for item in page.iter() {
+                match item {
+                    PageItem::Entry(offset, entry) => entries.push((offset, entry.message.payload.to_vec())),
+                    PageItem::Gap(gap) => assert!(!gap.is_damage, "{gap:?}"),
+                }
+            }
+            query.from = Start::Offset(page.next);
+            if page.is_last {
+                return (self.core.broker.env.backend.first_offset(stream.id)..page.next, entries);
+            }
+        }
     }
 
     pub fn maintain(&mut self) -> Result<bool, StoreError> {
@@ -200,9 +232,10 @@ impl Node {
         match self.events.pop_front() {
             Some(Event::Committed(commit)) => {
                 let mut dispatch = Dispatch::new(commit);
-                while !dispatch.advance(&mut turn()) {}
+                while !dispatch.advance(&self.core.broker.router.streams, &mut turn()) {}
             }
             Some(Event::Fetched(fetched)) => deliver_fetched(fetched, &mut turn()),
+            Some(Event::Read(read, page)) => self.core.broker.router.streams.handle_page(&read, page, &mut turn()),
             Some(Event::Failed(_)) => return false,
             None => return self.member().is_some_and(SimulatedNode::dispatch),
         }

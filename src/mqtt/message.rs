@@ -46,6 +46,11 @@ impl<'a> MessageRef<'a> {
         now > self.metadata().expires()
     }
 
+    /// The options of a recipient that takes it as it is.
+    pub fn as_published(&self) -> DeliveryOptions {
+        DeliveryOptions { qos: self.qos, retain: self.retain, ..DeliveryOptions::default() }
+    }
+
     /// The Message Expiry Interval less the time spent waiting [MQTT-3.3.2-6].
     pub fn remaining_expiry(&self, now: Timestamp) -> Option<u32> {
         self.expiry.map(|seconds| u64::from(seconds).saturating_sub(now.since(self.received).as_secs()) as u32)

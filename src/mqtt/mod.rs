@@ -4,6 +4,7 @@ pub mod codec;
 pub mod mapping;
 pub mod message;
 mod mount;
+mod replay;
 pub mod topic;
 
 pub use self::mapping::{BRIDGE_ID_PREFIX, BridgeRule, TopicMapping};
@@ -12,4 +13,5 @@ pub use self::message::{
     WeakMessage,
 };
 pub use self::mount::{mount_filter, mount_name, unmount_name};
+pub use self::replay::{BadReplay, Bound, ReplayFilter};
 pub use self::topic::{TopicError, TopicFilter, TopicName, overlap, split_level};

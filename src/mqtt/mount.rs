@@ -1,5 +1,6 @@
 //! Mount points: a listener's clients live under a prefix that they do not see.
 
+use super::replay::ReplayFilter;
 use super::topic::TopicFilter;
 
 /// A client's Topic Name as the broker knows it. `None` if that is too long for a packet.
@@ -9,8 +10,16 @@ pub fn mount_name(mount_point: &str, name: &[u8]) -> Option<Vec<u8>> {
 
 /// A client's Topic Filter as the broker knows it. It is not valid if it is too long, or if a wildcard follows a mount
 /// point that does not end in a slash.
-pub fn mount_filter(mount_point: Option<&str>, filter: TopicFilter<'_>) -> Box<str> {
-    [filter.share_prefix(), mount_point.unwrap_or_default(), filter.pattern()].concat().into()
+///
+/// If it `may_be_replay` and is one, the mount point goes before the filter within it.
+pub fn mount_filter(mount_point: Option<&str>, filter: TopicFilter<'_>, may_be_replay: bool) -> Box<str> {
+    let (text, replay) = (filter.as_str(), may_be_replay.then(|| ReplayFilter::parse(filter.as_str())).flatten());
+    let pattern = match replay {
+        None => filter.pattern(),
+        Some(Ok(replay)) => replay.pattern,
+        Some(Err(_)) => return text.into(),
+    };
+    [&text[..text.len() - pattern.len()], mount_point.unwrap_or_default(), pattern].concat().into()
 }
 
 /// A Topic Name as the client knows it. `None` if it is not under the mount point.

@@ -13,7 +13,13 @@ pub fn connected(connection: &Connection, Network { broker, clock, .. }: &Networ
     let (observers, session, version) = (&broker.env.observers, connection.session(), connection.version());
     let (client, principal) = (&*session.client_id, session.principal());
     let (user, address) = (principal.identity.user(), principal.peer.address);
-    let resumed = session.lock().connection_info().is_some_and(|info| info.session_present);
+    let info = session.lock().connection_info();
+    let resumed = info.is_some_and(|info| info.session_present);
+    if let Some(info) = info {
+        observers
+            .recorder
+            .add_to_history(&session.client_id, info.since, || Event::Connected(UserAndAddress::of(&principal), info));
+    }
     observers.meters.connects.add(1);
     if observers.taps.are_open() {
         let context = PacketContext { at: clock.now(), client: &session.client_id, version, direction: Direction::In };
@@ -38,7 +44,8 @@ pub fn disconnected(connection: &Connection, cause: &Close, Network { broker, cl
         record(Event::Connected(UserAndAddress::of(&principal), connection_info));
     }
     let silence = if let Close::KeepAlive(seconds) = *cause { Some((connection.last_packet(), seconds)) } else { None };
-    record(Event::Disconnected { party: UserAndAddress::of(&principal), cause: clip(cause), is_routine, silence });
+    let (party, listener) = (UserAndAddress::of(&principal), principal.listener_policy.name.clone());
+    record(Event::Disconnected { party, cause: clip(cause), listener, is_routine, silence });
     observers.meters.disconnects.add(1);
     if is_routine && observers.connection_log.admits() {
         info!(client = short(client), user = user.map(short), %address, cause = %clip(cause), "disconnected");

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::short;
+use super::{clip, short};
 
 macro_rules! reasons {
     ($($name:ident $label:literal $advice:literal,)*) => {
         /// Why a message was not delivered.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Discard {
-            $(#[doc = $advice] $name,)*
+            $(#[doc = $advice] #[serde(rename = $label)] $name,)*
         }
 
         /// Each reason, with its name in logs and what it means.
@@ -36,11 +37,17 @@ reasons! {
     Missing "missing" "not found in the store; run `darter store verify`",
     InTransit "in_transit" "QoS 0 that was lost between two nodes of the cluster",
     Superseded "superseded" "retained values from a bridge's remote end, which a change here is on its way to replace",
+    Dropped "dropped" "an operator dropped them from the queue",
+    Overtaken "overtaken" "they left their stream before this reader got to them; see the stream's keep and max_size",
 }
 
 impl Discard {
     pub fn all() -> [Self; REASONS.len()] {
         REASONS.map(|(reason, ..)| reason)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().into_iter().find(|reason| reason.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -60,8 +67,17 @@ pub struct DiscardCounts {
     total: [AtomicU64; REASONS.len()],
     reported: [AtomicU64; REASONS.len()],
     is_unreported: AtomicBool,
-    /// The first example of each reason since the last report, for those that have one.
-    examples: Mutex<Vec<(Discard, String)>>,
+    /// Since the last report, for the reasons that have any.
+    examples: Mutex<Vec<(Discard, Examples)>>,
+}
+
+/// What a report says of the messages beside their number.
+#[derive(Debug, Default)]
+pub struct Examples {
+    /// A description of the first.
+    pub example: Option<String>,
+    /// The topics of the first few, each once.
+    pub topics: Vec<Box<str>>,
 }
 
 /// Collects the counts that have changed, so that a discard itself never logs.
@@ -80,9 +96,38 @@ impl DiscardCounts {
 
     /// Gives the next report an example for `reason`, unless it has one.
     pub fn set_example(&self, reason: Discard, describe: impl FnOnce() -> String) {
-        let mut examples = self.examples.lock();
-        if examples.iter().all(|(other, _)| *other != reason) {
-            examples.push((reason, describe()));
+        self.with_examples(reason, |examples| _ = examples.example.get_or_insert_with(describe));
+    }
+
+    /// Whether so few have been discarded since the last report that their topics are still noted. A flood pays only for this.
+    #[inline]
+    pub fn wants_topics(&self, reason: Discard) -> bool {
+        self.total(reason).wrapping_sub(self.reported[reason as usize].load(Relaxed)) <= SAMPLED
+    }
+
+    #[cold]
+    pub fn add_topic(&self, reason: Discard, topic: &[u8]) {
+        self.with_examples(reason, |examples| {
+            Examples::add_topic(&mut examples.topics, &String::from_utf8_lossy(topic))
+        });
+    }
+
+    fn with_examples(&self, reason: Discard, change: impl FnOnce(&mut Examples)) {
+        let mut all = self.examples.lock();
+        if all.iter().all(|(other, _)| *other != reason) {
+            all.push((reason, Examples::default()));
+        }
+        if let Some((_, examples)) = all.iter_mut().find(|(other, _)| *other == reason) {
+            change(examples);
+        }
+    }
+}
+
+impl Examples {
+    /// Adds a topic to a list, unless that has it or is full.
+    pub fn add_topic(topics: &mut Vec<Box<str>>, topic: &str) {
+        if topics.len() < MAX_TOPICS && !topics.contains(&clip(topic)) {
+            topics.push(clip(topic));
         }
     }
 }
@@ -108,7 +153,7 @@ impl Discards {
 
     /// Logs what has been discarded since the last call: a line for each session and reason, then sums for the rest.
     /// `on_report` is told of each, with an example if there is one.
-    pub fn report(&self, mut on_report: impl FnMut(&Arc<str>, Discard, u64, Option<&str>)) {
+    pub fn report(&self, mut on_report: impl FnMut(&Arc<str>, Discard, u64, Examples)) {
         let mut totals = self.totals.lock();
         let unreported = std::mem::take(&mut *self.unreported.lock());
         let (mut lines, mut others) = ([0; REASONS.len()], [(0_u64, 0_u64); REASONS.len()]);
@@ -120,18 +165,19 @@ impl Discards {
                 if count == 0 {
                     continue;
                 }
-                let first =
-                    counts.examples.lock().extract_if(.., |(of, _)| *of == discard).next().map(|(_, text)| text);
+                let examples = counts.examples.lock().extract_if(.., |(of, _)| *of == discard).next();
+                let examples = examples.map(|(_, examples)| examples).unwrap_or_default();
+                let (first, topic) = (examples.example.clone(), examples.topics.first().map(ToString::to_string));
                 totals[index] += count;
-                on_report(&counts.name, discard, count, first.as_deref());
+                on_report(&counts.name, discard, count, examples);
                 lines[index] += 1;
                 if lines[index] > LINES_PER_REASON {
                     others[index] = (others[index].0 + 1, others[index].1 + count);
                 } else if let Discard::Expired | Discard::Offline | Discard::SessionEnded | Discard::Duplicate = discard
                 {
-                    info!(client, reason, count, total, why, first, "messages discarded");
+                    info!(client, reason, count, total, why, topic, first, "messages discarded");
                 } else {
-                    warn!(client, reason, count, total, why, first, "messages discarded");
+                    warn!(client, reason, count, total, why, topic, first, "messages discarded");
                 }
             }
         }
@@ -142,3 +188,6 @@ impl Discards {
 }
 
 const LINES_PER_REASON: usize = 10;
+/// Of each session and reason, the topics of so many discards are looked at between two reports, and so many are kept.
+const SAMPLED: u64 = 16;
+const MAX_TOPICS: usize = 5;

@@ -1,6 +1,9 @@
-//! The things that happen to a client, apart from messages that arrive as they should.
+//! The things that happen to a client, apart from messages that arrive as they should. Their names and fields are
+//! the format of the history on disk.
 
 use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
 
 use super::Discard;
 use crate::auth::{Address, Principal};
@@ -8,13 +11,15 @@ use crate::base::Timestamp;
 use crate::mqtt::codec::Version;
 
 /// All text has been through [`clip`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Event {
     Connected(UserAndAddress, ConnectionInfo),
     ConnectionRefused(UserAndAddress, Box<str>),
     Disconnected {
         party: UserAndAddress,
         cause: Box<str>,
+        listener: Box<str>,
         is_routine: bool,
         /// If Keep Alive ran out: when the last packet came, and the Keep Alive in seconds.
         silence: Option<(Timestamp, u16)>,
@@ -33,6 +38,8 @@ pub enum Event {
         reason: Discard,
         count: u64,
         example: Option<Box<str>>,
+        /// Those of the first few.
+        topics: Vec<Box<str>>,
     },
     /// Messages that an earlier connection was sent, and did not acknowledge.
     Resent {
@@ -65,20 +72,50 @@ pub enum Event {
     BridgeTrouble {
         cause: Box<str>,
     },
+    /// So many entries of a stream, from this offset on, were gone before a subscription had read them.
+    Overtaken {
+        filter: Box<str>,
+        from: u64,
+        count: u64,
+    },
+    /// The broker has stopped in order. Like the next, this is in the history alone, and belongs to no client.
+    Stopped,
+    /// Nothing is recorded from `since` until this event.
+    NoHistory {
+        since: Timestamp,
+        cause: Absence,
+    },
+}
+
+/// Why a time has no history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    #[error("the broker was stopped, or kept no history")]
+    Stopped,
+    #[error("the broker ended without warning during that time, and its last moments may be missing")]
+    Crashed,
+    #[error("{0} events could not be written, as the disk was full or too slow")]
+    Lost(u64),
+    #[error("the history does not go back so far; see history.keep and history.max_size")]
+    TooOld,
+    #[error("the broker keeps no history across restarts; see [history]")]
+    Off,
 }
 
 /// Who is behind a connection.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UserAndAddress {
     pub user: Option<Box<str>>,
     pub address: Address,
 }
 
 /// How a connection began. Its session holds this, and the recorder only once it ends, so an idle fleet costs it nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionInfo {
     pub since: Timestamp,
     /// Its place among the recorder's events.
+    #[serde(skip)]
     pub serial: u64,
     pub version: Version,
     pub keep_alive: u16,
@@ -87,7 +124,8 @@ pub struct ConnectionInfo {
 }
 
 /// What a connected client asked for in vain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Refused {
     Publish,
     Retention,
@@ -96,7 +134,8 @@ pub enum Refused {
 }
 
 /// Why a session ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ending {
     #[error("its client connected with a clean session")]
     CleanStart,
@@ -128,6 +167,9 @@ impl Event {
             Self::Adopted { .. } => "adopted",
             Self::BridgeUp { .. } => "bridge_up",
             Self::BridgeTrouble { .. } => "bridge_trouble",
+            Self::Overtaken { .. } => "overtaken",
+            Self::Stopped => "stopped",
+            Self::NoHistory { .. } => "no_history",
         }
     }
 
@@ -141,6 +183,29 @@ impl Event {
         }
     }
 
+    /// Who was behind the connection that it concerns.
+    pub fn party(&self) -> Option<&UserAndAddress> {
+        match self {
+            Self::Connected(party, _)
+            | Self::ConnectionRefused(party, _)
+            | Self::Disconnected { party, .. }
+            | Self::Displaced { newcomer: party, .. } => Some(party),
+            _ => None,
+        }
+    }
+
+    /// Moves the times that it holds, as between the time line and the wall clock.
+    pub(super) fn shift(&mut self, milliseconds: i64) {
+        if let Self::Connected(_, ConnectionInfo { since: time, .. })
+        | Self::Disconnected { silence: Some((time, _)), .. }
+        | Self::SentRetained { published: time, .. }
+        | Self::WillPublished { offline_since: time, .. }
+        | Self::NoHistory { since: time, .. } = self
+        {
+            *time = time.shifted(milliseconds);
+        }
+    }
+
     /// The bytes of its texts.
     pub(super) fn text_bytes(&self) -> usize {
         let user = |party: &UserAndAddress| party.user.as_deref().map_or(0, str::len);
@@ -151,13 +216,14 @@ impl Event {
             }
             Self::Displaced { holder, newcomer } => user(holder) + user(newcomer),
             Self::Refused { topic, cause, .. } => topic.len() + cause.len(),
-            Self::Discarded { example, .. } => example.as_deref().map_or(0, str::len),
+            Self::Discarded { example, topics, .. } => topics.iter().chain(example).map(|text| text.len() + 16).sum(),
             Self::SentRetained { filter, topic, publisher, .. } => filter.len() + topic.len() + publisher.len(),
             Self::WillPublished { topic: text, .. }
             | Self::Adopted { node: text }
             | Self::BridgeUp { url: text }
+            | Self::Overtaken { filter: text, .. }
             | Self::BridgeTrouble { cause: text } => text.len(),
-            Self::Resent { .. } | Self::SessionEnded { .. } => 0,
+            Self::Resent { .. } | Self::SessionEnded { .. } | Self::Stopped | Self::NoHistory { .. } => 0,
         }
     }
 }
@@ -181,10 +247,24 @@ impl Display for Event {
             }
             Self::Refused { what: Refused::Will, topic, cause } => write!(f, "Will for {topic} refused: {cause}"),
             Self::Refused { topic, cause, .. } => write!(f, "subscription to {topic} refused: {cause}"),
-            Self::Discarded { reason, count, example } => {
+            Self::Discarded { reason, count, example, topics } => {
                 write!(f, "{count} discarded as {}: {}", reason.name(), reason.meaning())?;
-                example.as_ref().map_or(Ok(()), |example| write!(f, " (the first: {example})"))
+                match example {
+                    Some(example) => write!(f, " (the first: {example})"),
+                    None if topics.is_empty() => Ok(()),
+                    None => write!(
+                        f,
+                        " (on {}{})",
+                        topics.join(", "),
+                        if *count > topics.len() as u64 { ", …" } else { "" }
+                    ),
+                }
             }
+            Self::Overtaken { filter, from, count } => {
+                write!(f, "{filter} passed over {count} messages from @{from} on, which its stream no longer had")
+            }
+            Self::Stopped => f.write_str("the broker stopped"),
+            Self::NoHistory { cause, .. } => write!(f, "nothing is recorded up to here: {cause}"),
             Self::Resent { count } => write!(f, "{count} unacknowledged, to be sent again with DUP"),
             Self::SentRetained { filter, count, .. } => write!(f, "{count} retained sent for {filter}"),
             Self::Adopted { node } => write!(f, "its node, {node}, left the cluster, and another took the session"),

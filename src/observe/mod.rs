@@ -2,14 +2,16 @@
 
 mod discard;
 mod event;
+mod history;
 mod meters;
 mod observers;
 mod packet;
 mod recorder;
 mod taps;
 
-pub use self::discard::{Discard, DiscardCounts};
-pub use self::event::{ConnectionInfo, Ending, Event, Refused, UserAndAddress, clip, short};
+pub use self::discard::{Discard, DiscardCounts, Examples};
+pub use self::event::{Absence, ConnectionInfo, Ending, Event, Refused, UserAndAddress, clip, short};
+pub use self::history::{Happening, Unwritten};
 pub use self::meters::{COMMIT_BUCKETS, Meters, Traffic};
 pub use self::observers::Observers;
 pub use self::packet::{Direction, PacketDetails};

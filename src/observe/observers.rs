@@ -6,30 +6,34 @@ use super::discard::Discards;
 use super::meters::Meters;
 use super::recorder::Recorder;
 use super::taps::Taps;
-use crate::base::Throttle;
+use crate::base::{Throttle, WallOffset};
 
 pub struct Observers {
     pub discards: Discards,
     pub recorder: Recorder,
     pub meters: Arc<Meters>,
     pub taps: Taps,
-    /// These bound the log's lines about clients that are refused or misbehave, that come and go, and that must wait to
-    /// be accepted.
+    pub wall_offset: WallOffset,
+    /// These bound the log's lines about clients that are refused or misbehave, that come and go, that must wait to
+    /// be accepted, and whose dead letters there is no room for.
     pub fault_log: Throttle,
     pub connection_log: Throttle,
     pub delay_log: Throttle,
+    pub dead_letter_log: Throttle,
 }
 
-impl Default for Observers {
-    fn default() -> Self {
+impl Observers {
+    pub fn new(has_history: bool) -> Self {
         Self {
             discards: Discards::default(),
-            recorder: Recorder::default(),
+            recorder: Recorder::new(has_history),
             meters: Arc::default(),
             taps: Taps::default(),
+            wall_offset: WallOffset::default(),
             fault_log: Throttle::new("refusals and faults", LINES_PER_SECOND),
             connection_log: Throttle::new("connections", LINES_PER_SECOND),
             delay_log: Throttle::new("waiting connections", 1),
+            dead_letter_log: Throttle::new("dead letters", 1),
         }
     }
 }

@@ -13,15 +13,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{ConnectionInfo, Event, Refused, UserAndAddress};
+use super::{ConnectionInfo, Event, Examples, Happening, Refused, Unwritten, UserAndAddress};
 use crate::base::Timestamp;
 use crate::mqtt::topic;
 use crate::mqtt::{TopicFilter, TopicName};
 
-#[derive(Default)]
 pub struct Recorder {
     serial: AtomicU64,
     state: Mutex<State>,
+    /// Present if there is a history on disk.
+    unwritten: Option<Mutex<Unwritten>>,
 }
 
 /// An event, or a run of equal ones.
@@ -68,15 +69,38 @@ struct Usage {
 }
 
 impl Recorder {
+    pub fn new(has_history: bool) -> Self {
+        Self { serial: AtomicU64::new(0), state: Mutex::default(), unwritten: has_history.then(Mutex::default) }
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.unwritten.is_some()
+    }
+
+    /// Gives an event to the history alone.
+    pub fn add_to_history(&self, client: &Arc<str>, at: Timestamp, event: impl FnOnce() -> Event) {
+        if let Some(unwritten) = &self.unwritten {
+            let happening = Happening { at, client: client.clone(), event: event() };
+            unwritten.lock().push(happening);
+        }
+    }
+
+    pub fn take_unwritten(&self) -> Unwritten {
+        self.unwritten.as_ref().map(|unwritten| std::mem::take(&mut *unwritten.lock())).unwrap_or_default()
+    }
+
     /// A place in the order of events.
     pub fn serial(&self) -> u64 {
         self.serial.fetch_add(1, Relaxed)
     }
 
     pub fn record(&self, client: &Arc<str>, at: Timestamp, event: Event) {
-        let (at, serial) = match &event {
-            Event::Connected(_, info) => (info.since, info.serial),
-            _ => (at, self.serial()),
+        // A connection is recorded here only once it has ended. The history was told when it began.
+        let (at, serial) = if let Event::Connected(_, info) = &event {
+            (info.since, info.serial)
+        } else {
+            self.add_to_history(client, at, || event.clone());
+            (at, self.serial())
         };
         let mut state = self.state.lock();
         if event.is_problem() {
@@ -144,6 +168,26 @@ impl Recorder {
 }
 
 impl Entry {
+    /// Makes `next` a part of this entry if it continues its run, and returns whether it does.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        match (&mut self.event, &next.event) {
+            (
+                Event::Discarded { reason, count, topics, .. },
+                Event::Discarded { reason: again, count: more, topics: others, .. },
+            ) => {
+                if reason != again || next.at.since(self.at) >= RUN_GAP {
+                    return false;
+                }
+                *count = count.saturating_add(*more);
+                others.iter().for_each(|topic| Examples::add_topic(topics, topic));
+            }
+            (event, other) if event == other => self.times += next.times,
+            _ => return false,
+        }
+        self.at = next.at;
+        true
+    }
+
     /// One device that reconnects displaces its own dead connection now and then, but not this often.
     pub fn are_contested(entries: &[Self], until: Timestamp) -> bool {
         let is_recent = |entry: &&Self| until.since(entry.at) < CONTEST_WINDOW;
@@ -200,17 +244,8 @@ impl State {
 impl Timeline {
     fn insert(&mut self, entry: Entry) {
         let entries = &mut self.entries;
-        match (entries.last_mut(), &entry.event) {
-            (Some(last), event) if last.event == *event && !matches!(event, Event::Discarded { .. }) => {
-                return (last.at, last.times) = (entry.at, last.times + 1);
-            }
-            (
-                Some(Entry { at, event: Event::Discarded { reason, count, .. }, .. }),
-                Event::Discarded { reason: again, count: more, .. },
-            ) if reason == again && entry.at.since(*at) < RUN_GAP => {
-                return (*at, *count) = (entry.at, *count + more);
-            }
-            _ => {}
+        if entries.last_mut().is_some_and(|last| last.absorb(&entry)) {
+            return;
         }
         if entries.len() == MAX_ENTRIES {
             let frequency = |kind| entries.iter().filter(|entry| entry.event.kind() == kind).count();
@@ -260,7 +295,7 @@ mod tests {
 
     #[test]
     fn a_client_that_takes_a_new_id_each_time_flushes_only_its_own_past() {
-        let recorder = Recorder::default();
+        let recorder = Recorder::new(false);
         recorder.record(&"quiet".into(), Timestamp(1), refusal(1, 0));
         for attempt in 0..30_000 {
             recorder.record(&format!("noisy-{attempt}").into(), Timestamp(2), refusal(2, attempt));
@@ -271,7 +306,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_one_kind_of_event_leaves_the_others_and_equal_ones_are_counted() {
-        let (recorder, client) = (Recorder::default(), "c".into());
+        let (recorder, client) = (Recorder::new(false), "c".into());
         let denial = || Event::Refused { what: Refused::Publish, topic: "t".into(), cause: "no".into() };
         (0..5).for_each(|at| recorder.record(&client, Timestamp(at), denial()));
         (0..100).for_each(|port| recorder.record(&client, Timestamp(9), refusal(1, port)));

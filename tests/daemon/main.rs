@@ -37,6 +37,7 @@ mod resume;
 mod retained;
 mod sessions;
 mod shared;
+mod streams;
 mod subscriptions;
 mod support;
 mod takeover;

@@ -35,8 +35,24 @@ fn connection() {
 
 #[test]
 fn store() {
-    let edit = |file| [vec![0, file, 0, 60, 1], vec![1, file, 0, 60, 1, file, 0, 99, 2]];
-    exercise("store", targets::store, (0..7).flat_map(edit));
+    let edit = |file| {
+        [0, 2].map(|store| [vec![store, file, 0, 60, 1], vec![store + 1, file, 0, 60, 1, file, 0, 99, 2]]).concat()
+    };
+    exercise("store", targets::store, (0..9).flat_map(edit));
+}
+
+#[test]
+fn replay() {
+    let starts = ["earliest", "now", "1h 30m", "2026-03-01T08:00:00.5-05:00", "@1500"];
+    exercise("replay", targets::replay, starts.map(|from| format!("meters/{from}/a/+/#").into_bytes()));
+}
+
+#[test]
+fn history() {
+    let files = fs::read_dir(format!("{TESTS}/fixtures/history-v1")).unwrap();
+    let mut seeds = Vec::from_iter(files.map(|file| fs::read(file.unwrap().path()).unwrap()));
+    seeds.sort();
+    exercise("history", targets::history, seeds);
 }
 
 #[test]
@@ -95,7 +111,7 @@ fn samples(part: &str) -> Vec<Vec<u8>> {
     files.iter().map(|file| fs::read(file.path()).unwrap()).collect()
 }
 
-const PACKETS: [&str; 13] = [
+const PACKETS: [&str; 14] = [
     "82 0001 (0b 07) 'a/+' 02 '$share/g/#' 01 'j/#' 00",
     "30 'a/b' (01 01 02 00000005 03 'text' 08 'r' 09 'c' 26 'k' 'v') 78",
     "33 'a/b' 0002 (23 0001) 78",
@@ -106,6 +122,7 @@ const PACKETS: [&str; 13] = [
     "50 0002",
     "70 0002",
     "82 0005 () '#' 01",
+    "82 0007 () '$replay/meters/earliest/a/#' 02 '$replay/dead-letters/@0/#' 01",
     "a2 0006 () 'a/+'",
     "c0",
     "e0",

@@ -44,7 +44,7 @@ pub fn connection(mut input: &[u8]) {
 /// damage gets past them. A store that is refused must be repairable, and one that opens must serve its sessions.
 pub fn store(input: &[u8]) {
     let Some((&forges, edits)) = input.split_first() else { return };
-    let mut files = STORE.with(Vec::clone);
+    let mut files = STORES.with(|stores| stores[usize::from(forges >> 1 & 1)].clone());
     for &[file, high, low, byte] in edits.as_chunks().0 {
         let count = files.len();
         let ((_, bytes), offset) =
@@ -62,14 +62,30 @@ pub fn store(input: &[u8]) {
         return assert!(forges & 1 == 1 || matches!(error, internals::StoreError::Newer { .. }), "{error}");
     }
     let Ok(mut stage) = Stage::open(disk, &config) else { return };
-    for name in ["client 1", "device 10", "device 20", "mourned 10"] {
-        stage.send(2, &[Connect::persistent(V5, name).encode(), subscribe(V5, 1, &[("#", 2)], &[])].concat());
+    let filters = [("#", 2), ("$replay/meters/1h/+/25/#", 1), ("$replay/dead-letters/@0/#", 0)];
+    for name in ["client 1", "client 2", "device 10", "device 20", "mourned 10"] {
+        stage.send(2, &[Connect::persistent(V5, name).encode(), subscribe(V5, 1, &filters, &[])].concat());
         stage.pass(Duration::from_secs(20));
         // Damage that is found only now stops the broker.
         if stage.settle().is_err() {
             return;
         }
         stage.hang_up(2);
+    }
+}
+
+/// What is accepted as a replay has a stream, a start and a filter.
+pub fn replay(input: &[u8]) {
+    let is_replay = internals::is_replay(&[b"$replay/", input].concat());
+    assert!(!is_replay || input.split(|&byte| byte == b'/').count() >= 3);
+}
+
+/// A file of the history, as an open one and as a sealed one.
+pub fn history(input: &[u8]) {
+    for (name, is_open) in [("0000000001.jsonl", true), ("0000000001-1-2.jsonl.zst", false)] {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(name), input).unwrap();
+        assert!(internals::count_events(folder.path()).is_ok() || !is_open, "a damaged line is passed over");
     }
 }
 
@@ -176,7 +192,14 @@ impl Stage {
         for _ in 0..10_000 {
             let served = (0..3).fold(false, |served, client| self.serve(client) | served);
             let node = &mut self.node;
-            if !(served | node.manage() | node.write()? | node.fetch()? | node.maintain()? | node.dispatch()) {
+            if !(served
+                | node.manage()
+                | node.write()?
+                | node.fetch()?
+                | node.read_stream()?
+                | node.maintain()?
+                | node.dispatch())
+            {
                 return Ok(());
             }
         }
@@ -209,10 +232,12 @@ fn read_folder(folder: &Path) -> Vec<(String, Vec<u8>)> {
 
 thread_local! {
     static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap();
-    static STORE: Vec<(String, Vec<u8>)> = read_folder(&Path::new(crate::TESTS).join("fixtures/store-v1"));
+    static STORES: [Vec<(String, Vec<u8>)>; 2] =
+        ["fixtures/store-v1", "fixtures/store-v3"].map(|folder| read_folder(&Path::new(crate::TESTS).join(folder)));
     /// Limits that a short input can reach.
     static NARROW: Config = config(
         "[limits]\nreceive_maximum = 3\nsend_maximum = 2\nmax_topic_levels = 8\nmax_subscriptions = 4\nmax_retained = 3\n\
-         [storage]\nsession_quota = 2000\n[[dedup]]\nfilter = 'j/#'\njson_pointer = '/a/0'",
+         [storage]\nsession_quota = 2000\n[[dedup]]\nfilter = 'j/#'\njson_pointer = '/a/0'\n\
+         [dead_letters]\n[[stream]]\nname = 'meters'\nfilter = 'a/#'\nkeep = '90s'\nmax_size = '16KiB'",
     );
 }

@@ -106,9 +106,17 @@ pub fn client_reports(all: &[Value], silent: &[String]) -> Value {
     all.sort_by_key(|report| report["session"].is_null());
     let (mut timeline, mut diagnosis, mut seen) =
         (items(&all, "/timeline"), items(&all, "/diagnosis"), foldhash::HashSet::default());
+    let mut discarded = BTreeMap::<String, Value>::new();
+    for (reason, count) in all.iter().filter_map(|report| report["discarded"].as_object()).flatten() {
+        discarded.entry(reason.clone()).and_modify(|sum| add(sum, count)).or_insert(count.clone());
+    }
+    let last_seen = |report: &&Value| items(&[(*report).clone()], "/timeline").last().map(|entry| text(entry, "at"));
+    let latest = all.iter().filter(|report| report["last_address"].is_string()).max_by_key(last_seen);
+    let last_address = latest.map(|report| report["last_address"].clone());
     let mut report = all.into_iter().next().unwrap_or_default();
+    (report["discarded"], report["last_address"]) = (json!(discarded), json!(last_address));
     timeline.sort_by_cached_key(|entry| text(entry, "at"));
-    let is_known = !timeline.is_empty() || !report["session"].is_null();
+    let is_known = timeline.iter().any(|entry| entry["kind"] != "no_history") || !report["session"].is_null();
     diagnosis.retain(|finding| !(is_known && finding["kind"] == "unknown") && seen.insert(text(finding, "text")));
     let gap = |name| json!({ "kind": "silent_node", "text": format!("The node {name} did not answer, so what happened there is missing.") });
     diagnosis.extend(silent.iter().map(gap));

@@ -2,15 +2,19 @@
 
 mod backup;
 mod cluster;
+mod dead_letters;
 mod drain;
+mod events;
 mod live;
 mod merge;
 mod page;
 mod publish;
+mod queues;
 mod reload;
 mod retained;
 mod sessions;
 mod status;
+mod streams;
 mod why;
 
 use std::sync::Arc;
@@ -25,16 +29,20 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::backup::LENGTH_HEADER;
+pub use self::dead_letters::Requeued;
 pub use self::drain::Drain;
 pub use self::live::TraceLine;
 pub use self::page::Page;
+pub use self::publish::Published;
+pub use self::queues::Dropped;
 pub use self::retained::Deleted;
 use super::capacity::{self, MAX_BODY};
 pub use super::error::Failure;
 use super::error::as_failure;
+use super::lines::Format;
 pub use super::report::{
-    BridgeStatus, ClientReport, ClusterStatus, Finding, Problem, RetainedMessage, SessionDetail, SessionSummary,
-    Status, TopicReport, Waiting, WaitingFor,
+    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, Problem,
+    RetainedMessage, SessionDetail, SessionSummary, Status, StreamStatus, TopicReport, Waiting, WaitingFor,
 };
 use super::state::AdminState;
 
@@ -43,7 +51,7 @@ use super::state::AdminState;
     info(title = "Darter", description = "Times are RFC 3339 in UTC. A refusal has a Failure as its body. \
         A large request or answer is refused with 429 while too many others are in progress."),
     security(("token" = [])),
-    components(schemas(Failure))
+    components(schemas(Failure, Format))
 )]
 struct Description;
 
@@ -74,6 +82,13 @@ fn own_routes(admin: Arc<AdminState>) -> Router {
         .routes(routes!(sessions::list_sessions))
         .routes(routes!(sessions::show_session, sessions::delete_session))
         .routes(routes!(retained::list_retained, retained::delete_retained))
+        .routes(routes!(queues::show_queue, queues::drop_messages))
+        .routes(routes!(streams::list_streams))
+        .routes(routes!(streams::delete_messages))
+        .routes(routes!(streams::replay))
+        .routes(routes!(dead_letters::list_dead_letters))
+        .routes(routes!(dead_letters::requeue))
+        .routes(routes!(events::events))
         .routes(routes!(why::why_client))
         .routes(routes!(why::why_topic))
         .routes(routes!(why::problems))

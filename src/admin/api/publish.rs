@@ -32,12 +32,12 @@ pub struct Publication {
     user_properties: Vec<[String; 2]>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Published {
-    /// Whether any subscription took it.
-    matched: bool,
+    /// Whether any subscription or stream took it.
+    pub matched: bool,
     /// Whether it repeats a request id, and so went nowhere.
-    duplicate: bool,
+    pub duplicate: bool,
 }
 
 /// Publishes a message under the client id `$admin`.

@@ -9,25 +9,31 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::admin::capacity::ListSpace;
-use crate::admin::diagnosis;
+use crate::admin::diagnosis::{self, ClientFacts};
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::{
     ClientReport, Exclusion, Problem, Recipient, RetainedMessage, SessionDetail, TimelineEntry, TopicReport,
 };
-use crate::admin::state::{Admin, AdminState};
-use crate::auth::Access;
+use crate::admin::state::{Admin, AdminState, blocking};
+use crate::admin::timeline::{Question, Timeline};
+use crate::auth::{Access, Address, Denial, ListenerPolicies};
+use crate::base::Timestamp;
 use crate::broker::manager::Manager;
 use crate::broker::session::{PeerKind, Session};
 use crate::broker::shared::Group;
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{QoS, TopicFilter, TopicName, topic};
-use crate::observe::UserAndAddress;
+use crate::observe::{Entry, Event, UserAndAddress, clip};
+use crate::storage::history::Span;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct AboutClient {
     /// A client id, or the IP address of a client that never stated one.
     id: String,
+    /// `earliest`, an age such as `12h`, or a time in RFC 3339. With neither this nor `until`, the latest events are given.
+    since: Option<String>,
+    until: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -36,21 +42,54 @@ pub struct AboutTopic {
     topic: String,
 }
 
-/// A client's recent events, and what they mean.
+/// A client's events, and what they mean.
 #[utoipa::path(get, path = "/why/client", params(AboutClient), responses((status = OK, body = ClientReport)))]
-pub async fn why_client(State(admin): Admin, Query(AboutClient { id }): Query<AboutClient>) -> Answer<ClientReport> {
+pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -> Answer<ClientReport> {
+    let (AboutClient { id, since, until }, broker, clock) = (about, admin.broker(), admin.wall_clock());
+    let [since, until] = [since, until].map(|bound| bound.map(|bound| clock.resolve(bound.parse()?)).transpose());
+    let (since, until) = (since?, until?);
+    let span =
+        since.or(until).map(|_| Span { since: since.unwrap_or_default(), until: until.unwrap_or(Timestamp::NEVER) });
     let (session, live) = SessionDetail::find(&admin, &id).await?.unzip();
     let groups = Vec::from_iter(admin.inspect(Manager::groups).await?.iter().map(|group| group.filter.clone()));
-    let (broker, clock) = (admin.broker(), admin.wall_clock());
     broker.report_discards(clock.now);
-    let current = live
-        .filter(|live| live.kind == PeerKind::Client)
-        .and_then(|live| Some((UserAndAddress::of(&live.principal()), live.lock().connection_info()?)));
-    let entries = broker.env.observers.recorder.timeline(&id, current);
-    let is_bridge = admin.handles.bridges.lock().iter().any(|bridge| *bridge.client_id == *id);
-    let diagnosis = diagnosis::of_client(&entries, session.as_ref(), &groups, is_bridge, clock);
+
+    let client = live.as_ref().filter(|live| live.kind == PeerKind::Client);
+    let current = client.and_then(|live| Some((UserAndAddress::of(&live.principal()), live.lock().connection_info()?)));
+    let question = Question {
+        recent: broker.env.observers.recorder.timeline(&id, current),
+        client: id.clone(),
+        span,
+        started: admin.handles.network.clock.start(),
+        is_restored: client.is_some_and(|live| live.principal().peer.address == Address::Unknown),
+    };
+    let (history, policies) = (admin.handles.history.clone(), broker.env.settings.listener_policies.load_full());
+    let read = move || {
+        let mut timeline = Timeline::read(question, history.map(|history| history.view()))?;
+        let login = explain_login(&mut timeline.entries, &policies);
+        Ok::<_, ApiError>((timeline, login))
+    };
+    let (Timeline { entries, omitted, last_address, mut discarded }, login) = blocking(read).await??;
+
+    // The recorder may have forgotten some, and the session knows only its own.
+    for (reason, &count) in session.iter().filter(|_| span.is_none()).flat_map(|session| &session.discarded) {
+        discarded.entry(reason.clone()).and_modify(|sum| *sum = count.max(*sum)).or_insert(count);
+    }
+    let facts = ClientFacts {
+        entries: &entries,
+        // What is so now says nothing about a time that is over.
+        session: session.as_ref().filter(|_| until.is_none_or(|until| until > clock.now)),
+        discarded: &discarded,
+        groups: &groups,
+        is_bridge: admin.handles.bridges.lock().iter().any(|bridge| *bridge.client_id == *id),
+        is_publisher: live.is_some_and(|live| live.lock().is_publisher()),
+        is_of_span: span.is_some(),
+        login,
+        clock,
+    };
+    let (diagnosis, last_address) = (facts.findings(), last_address.map(|address| address.to_string()));
     let timeline = entries.iter().map(|entry| TimelineEntry::of(entry, clock)).collect();
-    Ok(Json(ClientReport { client_id: id, session, timeline, diagnosis }))
+    Ok(Json(ClientReport { client_id: id, session, timeline, omitted, last_address, discarded, diagnosis }))
 }
 
 /// The last problem of each client that had one in the last 15 minutes, the latest first.
@@ -76,6 +115,7 @@ pub async fn why_topic(State(admin): Admin, Query(AboutTopic { topic }): Query<A
         excluded: Vec::new(),
         unlisted: 0,
         retained: retained.map(|entry| RetainedMessage::of(&entry, clock)),
+        streams: streams(&admin, name),
         diagnosis: Vec::new(),
     };
     let subscribers = subscribers(&admin, name);
@@ -95,6 +135,38 @@ pub async fn why_topic(State(admin): Admin, Query(AboutTopic { topic }): Query<A
     report.diagnosis =
         diagnosis::of_topic(&report, DedupRule::find(&broker.env.settings.dedup.load(), name).map(|rule| &**rule));
     Ok(Json(report))
+}
+
+/// Mends the cause of the last refusal for a user or a password, if the password file has that by now. Returns what to do.
+fn explain_login(entries: &mut [Entry], policies: &ListenerPolicies) -> Option<String> {
+    let last =
+        entries.iter_mut().rfind(|entry| matches!(entry.event, Event::ConnectionRefused(..) | Event::Connected(..)))?;
+    let Event::ConnectionRefused(UserAndAddress { user: Some(user), .. }, cause) = &mut last.event else { return None };
+    let [is_unknown, is_wrong] =
+        [Denial::UnknownUser, Denial::WrongPassword].map(|denial| cause.ends_with(&denial.to_string()));
+    let auths = || policies.0.iter().map(|policy| &policy.auth).filter(|_| is_unknown || is_wrong);
+    if let Some(file) = auths().find_map(|auth| auth.file_awaiting_reload(user)) {
+        let what = if is_unknown { "the user" } else { "the user's new password" };
+        *cause = clip(format_args!("{what} is in the password file, which has not been reloaded"));
+        Some(format!(
+            "{} has changed for {user} since the broker read it. Run `darter reload`, or set auth.watch_files.",
+            file.display()
+        ))
+    } else if is_unknown
+        && auths().all(|auth| auth.lists(user) || !auth.has_password_file())
+        && auths().any(|auth| auth.lists(user))
+    {
+        *cause = "the user had not been loaded from the password file yet".into();
+        Some(format!("The user {user} has been loaded since, so the client can try again."))
+    } else {
+        None
+    }
+}
+
+fn streams(admin: &AdminState, topic: TopicName<'_>) -> Vec<String> {
+    let matches = |filter: &String| topic::overlap(filter.as_bytes(), topic.as_bytes());
+    let all = admin.broker().router.streams.all();
+    all.values().filter(|stream| stream.filters().iter().any(matches)).map(|stream| stream.name.to_string()).collect()
 }
 
 struct Subscriber {

@@ -1,15 +1,19 @@
 //! What is told of the broker, in the API's terms. The routes, the metrics, the diagnoses and `$SYS` all read these.
 
 mod bridge;
+mod message;
 mod retained;
 mod session;
 mod status;
+mod stream;
 mod waiting;
 mod why;
 
 pub use self::bridge::BridgeStatus;
+pub use self::message::MessageLine;
 pub use self::retained::{Payload, RetainedMessage};
 pub use self::session::{SessionDetail, SessionSummary};
 pub use self::status::{ClusterStatus, Status};
+pub use self::stream::{DeadLetterCounts, StreamStatus};
 pub use self::waiting::{Waiting, WaitingFor};
-pub use self::why::{ClientReport, Exclusion, Finding, Problem, Recipient, TimelineEntry, TopicReport};
+pub use self::why::{ClientReport, EventLine, Exclusion, Finding, Problem, Recipient, TimelineEntry, TopicReport};

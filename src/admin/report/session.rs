@@ -107,7 +107,11 @@ impl SessionDetail {
         let principal = info.session.principal();
         subscriptions.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let subscriptions = subscriptions.into_iter().map(|(filter, options)| Subscription {
-            denial: principal.rights.explain_subscription(&filter).check().err().map(|denial| denial.to_string()),
+            denial: principal
+                .rights
+                .check_subscription(&filter, info.session.lock().replays(&filter))
+                .err()
+                .map(|denial| denial.to_string()),
             filter: filter.into(),
             qos: options.qos as u8,
             no_local: options.no_local,

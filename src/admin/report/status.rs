@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{BridgeStatus, Waiting, WaitingFor};
+use super::{BridgeStatus, DeadLetterCounts, StreamStatus, Waiting, WaitingFor};
 use crate::admin::error::ApiError;
 use crate::admin::history::Rates;
 use crate::admin::state::AdminState;
@@ -46,6 +46,10 @@ pub struct Status {
     pub memory: Memory,
     pub store: Store,
     pub bridges: Vec<BridgeStatus>,
+    #[serde(default)]
+    pub streams: Vec<StreamStatus>,
+    /// Null unless they are on.
+    pub dead_letters: Option<DeadLetterCounts>,
     /// Those that deduplication remembers.
     pub request_ids: u64,
     /// Null on a single node. In a cluster, the counts above are those of all nodes that answer.
@@ -163,6 +167,8 @@ impl Status {
                 displaced_request_ids,
             },
             bridges,
+            streams: StreamStatus::all(admin, 1),
+            dead_letters: DeadLetterCounts::of(admin),
             request_ids,
             cluster: None,
             discarded: Discard::all().map(|reason| (reason.name().into(), env.observers.discards.total(reason))).into(),

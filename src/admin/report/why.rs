@@ -1,11 +1,14 @@
 //! The answers of `darter why`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{RetainedMessage, SessionDetail};
 use crate::admin::state::WallClock;
-use crate::observe::Entry;
+use crate::base::Timestamp;
+use crate::observe::{Absence, Entry, Event, Happening};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = ClientStory)]
@@ -15,6 +18,14 @@ pub struct ClientReport {
     pub session: Option<SessionDetail>,
     /// The oldest first.
     pub timeline: Vec<TimelineEntry>,
+    /// How many earlier entries of the time that was asked about are left out of it.
+    #[serde(default)]
+    pub omitted: u64,
+    /// Where the client last connected from, or tried to.
+    pub last_address: Option<String>,
+    /// The messages that it missed during the time that is covered, by reason.
+    #[serde(default)]
+    pub discarded: BTreeMap<String, u64>,
     pub diagnosis: Vec<Finding>,
 }
 
@@ -28,6 +39,18 @@ pub struct TimelineEntry {
     pub text: String,
     /// How often it happened in a row. The time is that of the last.
     pub times: u64,
+}
+
+/// One event of the history. Fields that it lacks are null.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct EventLine {
+    pub at: String,
+    pub client_id: Option<String>,
+    /// As in a timeline. Two more belong to no client: `no_history` and `disconnected_together`.
+    pub kind: String,
+    pub text: String,
+    pub user: Option<String>,
+    pub address: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -54,6 +77,9 @@ pub struct TopicReport {
     /// Subscribers beyond those.
     pub unlisted: usize,
     pub retained: Option<RetainedMessage>,
+    /// The streams that would keep the message.
+    #[serde(default)]
+    pub streams: Vec<String>,
     pub diagnosis: Vec<Finding>,
 }
 
@@ -77,7 +103,32 @@ pub struct Exclusion {
 
 impl TimelineEntry {
     pub fn of(Entry { at, times, event, .. }: &Entry, clock: WallClock) -> Self {
-        let (kind, text) = (event.kind().into(), event.to_string());
+        let (kind, text) = (event.kind().into(), describe(event, *at, clock));
         Self { at: clock.time(*at), age_seconds: clock.age(*at), kind, text, times: *times }
+    }
+}
+
+impl EventLine {
+    pub fn of(Happening { at, client, event }: &Happening, clock: WallClock) -> Self {
+        Self {
+            at: clock.time(*at),
+            client_id: Some(client.to_string()).filter(|client| !client.is_empty()),
+            kind: event.kind().into(),
+            text: describe(event, *at, clock),
+            user: event.party().and_then(|party| party.user.as_deref()).map(Into::into),
+            address: event.party().map(|party| party.address.to_string()),
+        }
+    }
+}
+
+fn describe(event: &Event, at: Timestamp, clock: WallClock) -> String {
+    match *event {
+        Event::NoHistory { cause: cause @ (Absence::TooOld | Absence::Off), .. } => {
+            format!("no history before {}: {cause}", clock.time(at))
+        }
+        Event::NoHistory { since, cause } => {
+            format!("no history from {} to {}: {cause}", clock.time(since), clock.time(at))
+        }
+        _ => event.to_string(),
     }
 }

@@ -152,7 +152,7 @@ impl BridgeState {
             Some(_) if payload.len() > turn.limits.max_packet_size as usize => "it is over limits.max_packet_size",
             Some(_) if is_echo() => return None,
             Some(local) if is_superseded(local) => {
-                session.lock().discard_with_example(Discard::Superseded, || format!("{:.200}", topic.text()), turn);
+                session.lock().discard().count_on(Discard::Superseded, topic.as_bytes(), turn);
                 return None;
             }
             Some(name) => {

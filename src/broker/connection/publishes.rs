@@ -17,6 +17,8 @@ use crate::mqtt::{MessageRef, PacketId, QoS, TopicName};
 pub(super) struct Publishes {
     pub aliases: Option<Box<Aliases>>,
     pub topic_alias_maximum: u16,
+    /// The session has been told that its client publishes.
+    pub is_known: bool,
     receive_maximum: u16,
     /// QoS 2 exchanges that the peer opened on this connection and has not released.
     open_exchanges: u16,
@@ -30,7 +32,7 @@ pub(super) struct Aliases(HashMap<u16, (Box<[u8]>, Charge)>);
 
 impl Publishes {
     pub fn new(receive_maximum: u16, topic_alias_maximum: u16) -> Self {
-        Self { aliases: None, topic_alias_maximum, receive_maximum, open_exchanges: 0, paced: 0 }
+        Self { aliases: None, topic_alias_maximum, is_known: false, receive_maximum, open_exchanges: 0, paced: 0 }
     }
 
     pub fn topic_of(&self, alias: u16) -> Option<Box<[u8]>> {

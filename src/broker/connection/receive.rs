@@ -22,7 +22,7 @@ use crate::mqtt::codec::{
     Ack, DecodeError, Flow, Frame, PINGRESP, Packet, PacketType, Publish, ReasonCode, ReasonFields, Subscribe,
     Subscription, Unsubscribe,
 };
-use crate::mqtt::{PacketId, SubscriptionOptions, TopicFilter, TopicName, mount_filter, mount_name};
+use crate::mqtt::{PacketId, ReplayFilter, SubscriptionOptions, TopicFilter, TopicName, mount_filter, mount_name};
 use crate::observe::{Direction, Refused};
 
 impl Connection {
@@ -110,6 +110,11 @@ impl Connection {
         drop(pipeline);
         drop(trie);
         self.input.framer = framer;
+        if !self.publishes.is_known && (turn.traffic.messages_received > 0 || self.replies.capabilities.has_bridge_flag)
+        {
+            self.publishes.is_known = true;
+            session.lock().note_publisher();
+        }
 
         if seen.pubrec && session.lock().is_journaled() {
             // PUBREL may go only once a crash can no longer bring the PUBLISH back.
@@ -176,7 +181,10 @@ impl Connection {
             Packet::Subscribe(subscribe) => self.subscribe(subscribe, turn)?,
             Packet::Unsubscribe(Unsubscribe { id, filters, .. }) => {
                 let charge = reserve(filters.iter().copied(), turn)?;
-                let filters = filters.iter().map(|&filter| mount_filter(self.mount_point(), filter)).collect();
+                let filters = filters
+                    .iter()
+                    .map(|&filter| mount_filter(self.mount_point(), filter, turn.settings.has_streams()))
+                    .collect();
                 self.begin_request(id, SubscriptionChange::Unsubscribe(filters), charge);
             }
             Packet::PingReq => {
@@ -316,30 +324,40 @@ impl Connection {
     fn subscribe(&mut self, Subscribe { id, subscriptions, .. }: Subscribe<'_>, turn: &Turn<'_>) -> Result<(), Close> {
         let (stated, mount_point) = (subscriptions.iter().map(|it| it.filter), self.mount_point());
         let (charge, principal) = (reserve(stated.clone(), turn)?, self.session().principal());
-        let (filters, is_mounted) =
-            (Vec::from_iter(stated.map(|it| mount_filter(mount_point, it))), mount_point.is_some());
-        let cached = filters.iter().map(|filter| principal.rights.cached_answer(Access::Read, filter.as_bytes()));
-        let Some(hook_answers) = self.take_hook_answers().or_else(|| cached.collect()) else {
-            self.ask(Question::Hook(Access::Read, filters.iter().map(|filter| filter.as_bytes().into()).collect()));
+        let (has_streams, is_mounted) = (turn.settings.has_streams(), mount_point.is_some());
+        let filters = Vec::from_iter(stated.map(|it| mount_filter(mount_point, it, has_streams)));
+        let needed = || filters.iter().flat_map(|filter| ReplayFilter::rights_needed(filter, has_streams));
+        let cached = || needed().map(|filter| principal.rights.cached_answer(Access::Read, filter.as_bytes()));
+        // A reload may have turned streams on or off since the hook was asked, and with that changed the questions.
+        let answered = self.take_hook_answers().filter(|answers| answers.len() == needed().count());
+        let Some(mut hook_answers) = answered.or_else(|| cached().collect()).map(Vec::into_iter) else {
+            self.ask(Question::Hook(Access::Read, needed().map(|filter| filter.as_bytes().into()).collect()));
             return Ok(());
         };
         let (checks_acl, has_bridge_flag) =
             (principal.listener_policy.auth.refuse_subscriptions, self.replies.capabilities.has_bridge_flag);
         let mut requests = VecDeque::with_capacity(filters.len());
-        for ((subscription, filter), hook_answer) in subscriptions.into_iter().zip(filters).zip(hook_answers) {
+        for (subscription, filter) in subscriptions.into_iter().zip(filters) {
             let Subscription { mut options, retain_handling, .. } = subscription;
             if has_bridge_flag && !subscription.filter.is_shared() {
                 options = SubscriptionOptions::bridging(options.qos);
             }
+            let replay = has_streams.then(|| ReplayFilter::parse(&filter)).flatten();
+            let answers = hook_answers.by_ref().take(ReplayFilter::rights_needed(&filter, has_streams).count());
+            let hook_answer = answers.reduce(Result::and).unwrap_or(Ok(()));
             let permission =
                 if is_mounted && (filter.len() > u16::MAX.into() || TopicFilter::new(filter.as_bytes()).is_err()) {
                     Err(Denial::InvalidWhenMounted)
-                } else if checks_acl {
-                    principal.rights.explain_subscription(&filter).check().and(hook_answer)
+                } else if matches!(replay, Some(Err(_))) {
+                    // The manager says what is wrong with it.
+                    Ok(())
+                } else if checks_acl || replay.is_some() {
+                    principal.rights.check_subscription(&filter, has_streams).and(hook_answer)
                 } else {
                     hook_answer
                 };
-            requests.push_back(SubscriptionRequest { filter, options, retain_handling, permission });
+            let is_replay = replay.is_some();
+            requests.push_back(SubscriptionRequest { filter, options, retain_handling, is_replay, permission });
         }
         self.begin_request(id, SubscriptionChange::Subscribe(requests), charge);
         Ok(())

@@ -43,7 +43,7 @@ impl Connection {
             self.replies.move_to(ready, &mut output.outbox.bytes);
             goes_on_at_once |= !std::mem::replace(&mut self.replies.has_sent_first, true);
         }
-        // Retained and shared messages follow their SUBACK.
+        // Retained, shared and replayed messages follow their SUBACK.
         let is_subscribing =
             self.replies.last_suback > committed || self.input.pause == Pause::Manager || self.awaits_confirmation();
         let mut awaits_room = false;
@@ -150,11 +150,13 @@ impl Connection {
     }
 }
 
-/// Fills the outbox with retained messages and from groups. Returns whether there is more to do without waiting.
+/// Fills the outbox with retained messages and from groups, and asks for pages of streams.
+/// Returns whether there is more to do without waiting.
 fn fill_from_other_sources(session: &Arc<Session>, with_retained: bool, router: &Router, turn: &mut Turn<'_>) -> bool {
     let (retained, system) = (router.retained.read(), router.sys_topics.retained.read());
     let mut locked = session.lock();
     let is_unfinished = with_retained && locked.send_retained(&retained, &system, turn);
+    locked.read_streams(turn);
     locked.flush(turn);
     let (declined, waiting) = (locked.take_declined_groups(), locked.take_waiting_groups());
     drop((locked, system, retained));

@@ -11,6 +11,8 @@ pub struct Batch {
     pub bytes: Vec<u8>,
     /// How many positions the records take.
     pub span: u64,
+    /// How many entries the records add to each stream, by its number. It is empty if none concerns a stream.
+    pub streamed: Vec<u64>,
 }
 
 impl Batch {
@@ -26,6 +28,13 @@ impl Batch {
         let length = (self.bytes.len() - start - FRAME_HEADER) as u32;
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
         self.span += record.span();
+        match record {
+            Record::Stream { .. } => add_counts(&mut self.streamed, [(0, 0)]),
+            Record::Streamed { streams, .. } => {
+                add_counts(&mut self.streamed, streams.iter().map(|id| (id.0.into(), 1)))
+            }
+            _ => {}
+        }
     }
 
     /// Moves the records of `other` to the end of this batch.
@@ -33,6 +42,7 @@ impl Batch {
         other.add_to_positions(self.span);
         self.bytes.append(&mut other.bytes);
         self.span += std::mem::take(&mut other.span);
+        add_counts(&mut self.streamed, other.streamed.drain(..).enumerate());
     }
 
     /// Adds `distance` to every position.
@@ -51,6 +61,15 @@ impl Batch {
         let (length, lsn) = parse_header(header);
         *offset += FRAME_HEADER + length;
         Some((lsn, postcard::from_bytes(&rest[..length]).expect("this process encoded the record")))
+    }
+}
+
+/// Adds each number to the count at its index.
+#[inline]
+pub(super) fn add_counts(counts: &mut Vec<u64>, more: impl IntoIterator<Item = (usize, u64)>) {
+    for (index, count) in more {
+        counts.resize(counts.len().max(index + 1), 0);
+        counts[index] += count;
     }
 }
 

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::batch::add_counts;
 use super::record::Lsn;
 use super::space::SpaceLimits;
-use super::{Batch, Record};
+use super::{Batch, Record, StreamId};
 use crate::base::{Waiter, Wakes};
 
 #[derive(Default)]
@@ -33,6 +34,8 @@ pub struct Journal {
     pub space: SpaceLimits,
     /// Nodes of the first release read the log too, so records must keep to format 1.
     is_format_1: AtomicBool,
+    /// How many cursors wait for the next entry of a stream. While any does, no entry is written lazily.
+    pub followers: AtomicU64,
 }
 
 /// The records that the writer takes next.
@@ -41,6 +44,8 @@ struct OpenBatch {
     batch: Batch,
     /// The position of the batch's first record.
     first: Lsn,
+    /// The sums of [`Batch::streamed`] over the batches before it.
+    streamed: Vec<u64>,
     /// When the writer first saw a record in it.
     since: Option<Instant>,
     urgent: bool,
@@ -102,8 +107,8 @@ impl Journal {
     }
 
     /// Empties `staged` into the journal and returns the last position.
-    pub fn submit(&self, staged: &mut Batch) -> CommitPoint {
-        self.extend(Urgency::Now, |batch| batch.append(staged))
+    pub fn submit(&self, staged: &mut Batch, urgency: Urgency) -> CommitPoint {
+        self.extend(urgency, |batch| batch.append(staged))
     }
 
     /// Asks for everything appended so far to be committed now, and returns its last position.
@@ -127,6 +132,12 @@ impl Journal {
             self.has_records.notify_one();
         }
         last
+    }
+
+    /// How many entries have been appended for a stream since the start, committed or not.
+    pub fn streamed(&self, stream: StreamId) -> u64 {
+        let open = self.open.lock();
+        [&open.streamed, &open.batch.streamed].iter().filter_map(|counts| counts.get(usize::from(stream.0))).sum()
     }
 
     /// Everything up to here is on disk and has reached its queues.
@@ -227,6 +238,7 @@ impl Journal {
         }
         let (mut batch, first) = (std::mem::take(&mut open.batch), open.first);
         open.first.0 += batch.span;
+        add_counts(&mut open.streamed, batch.streamed.iter().copied().enumerate());
         (open.urgent, open.since) = (false, None);
         drop(open);
         batch.add_to_positions(first.0);

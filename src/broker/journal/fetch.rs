@@ -1,6 +1,6 @@
 //! Asking the store for queue entries that are not in memory.
 
-use super::record::{Amount, Lsn, SessionId, Sweep};
+use super::record::{Amount, Lsn, Selection, SessionId, Sweep};
 use crate::base::Timestamp;
 use crate::mqtt::Delivery;
 
@@ -22,6 +22,10 @@ pub enum Wanted {
     Next { after: Lsn, last: Lsn, bytes: u64 },
     /// Like `Next`, but only counted: the entries are about to be discarded.
     Skip { after: Lsn, last: Lsn, bytes: u64 },
+    /// Like `Skip`, with the messages, which become dead letters.
+    Discard { after: Lsn, last: Lsn, bytes: u64 },
+    /// Like `Next`, but only the entries that `sweep` covers.
+    NextExpired { after: Lsn, sweep: Sweep, bytes: u64 },
     /// The entries at these ascending positions, until their sizes reach `bytes`.
     Resend { positions: Vec<Lsn>, bytes: u64 },
     /// The count of the entries above `after` that `sweep` covers.
@@ -45,6 +49,36 @@ impl Fetch {
     /// For a queue's own entries, none of which have been swept.
     pub fn new(queue: SessionId, wanted: Wanted) -> Self {
         Self { owner: queue, queue, swept: Sweep::default(), wanted }
+    }
+}
+
+impl Selection {
+    /// The request for its first entries.
+    pub fn fetch(&self, owner: SessionId, queue: SessionId, bytes: u64) -> Fetch {
+        let (swept, wanted) = match *self {
+            Self::Range { after, last, swept, expired: None } => (swept, Wanted::Next { after, last, bytes }),
+            Self::Range { after, last, swept, expired: Some(at) } => {
+                (swept, Wanted::NextExpired { after, sweep: Sweep { at, last }, bytes })
+            }
+            Self::Positions(ref positions) => {
+                (Sweep::default(), Wanted::Resend { positions: positions.clone(), bytes })
+            }
+        };
+        Fetch { owner, queue, swept, wanted }
+    }
+
+    /// Leaves out the entries up to `through`. Returns whether any may be left.
+    pub fn advance(&mut self, through: Lsn) -> bool {
+        match self {
+            Self::Range { after, last, .. } => {
+                *after = through.max(*after);
+                after < last
+            }
+            Self::Positions(positions) => {
+                positions.retain(|&lsn| lsn > through);
+                !positions.is_empty()
+            }
+        }
     }
 }
 

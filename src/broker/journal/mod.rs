@@ -8,13 +8,18 @@ mod commits;
 mod fetch;
 pub mod record;
 mod space;
+mod stream;
 
 pub use self::batch::{Batch, FRAME_HEADER, parse_header};
 pub use self::cluster::{ClusterOp, NodeId, Readers, Share};
 pub use self::commits::{Commit, CommitPoint, Health, Journal, SHORT_LAZY_DELAY, Urgency};
 pub use self::fetch::{Fetch, Fetched, Wanted};
 pub use self::record::{
-    Amount, Description, Lsn, QueueExpiry, Recipient, Record, RepeatGuard, Request, RetainedKey, SessionId, Step,
-    StoredRange, Sweep, WillRef,
+    Amount, Description, DiscardedEntries, Lsn, QueueExpiry, Recipient, Record, RepeatGuard, Request, RetainedKey,
+    Selection, SessionId, Step, StoredRange, Sweep, WillRef,
 };
 pub use self::space::FreeSpace;
+pub use self::stream::{
+    DeadLetter, Gap, OffsetSet, Page, PageItem, Start, StreamDefinition, StreamEntry, StreamId, StreamLimits,
+    StreamQuery, StreamRead, StreamReader,
+};

@@ -1,9 +1,11 @@
 //! What the log says. Records are encoded with postcard, so the order of variants and fields here is the disk format.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{ClusterOp, Readers};
+use super::{ClusterOp, Readers, Start, StreamDefinition, StreamEntry, StreamId};
 use crate::auth::StoredLogin;
 use crate::base::Timestamp;
 use crate::mqtt::{DeliveryOptions, MessageRef, Metadata, PacketId, SubscriptionOptions};
@@ -68,13 +70,47 @@ pub enum Record<'a> {
     Login { session: SessionId, login: StoredLogin },
     /// A retained message that has been replaced or removed while it is in flight. Only checkpoints and snapshots have these.
     Superseded(#[serde(borrow)] MessageRef<'a>),
+
+    // Format 3 adds the rest.
+    /// Creates a stream if it is new, and replaces its definition.
+    Stream { stream: StreamId, definition: StreamDefinition },
+    /// [`Record::Publish`] for a message that is also the next entry of each of these streams.
+    Streamed {
+        repeat_guard: Option<RepeatGuard>,
+        request: Option<Request>,
+        recipients: SmallVec<[Recipient; 2]>,
+        streams: SmallVec<[StreamId; 4]>,
+        #[serde(borrow)]
+        entry: StreamEntry<'a>,
+    },
+    /// Entries that are leaving their queue stay in the store until they have been copied to the dead letters. A later
+    /// record with the same number says which are still to be copied, if any.
+    Discarded { number: u64, entries: Option<Box<DiscardedEntries>> },
+    /// These dead letters have been queued again. Those before `first` are gone.
+    Requeued { offsets: Range<u64>, first: u64 },
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// The message that it stores, and the queues that get it.
+    #[inline]
+    pub fn queued(&self) -> Option<(&[Recipient], &MessageRef<'a>)> {
+        match self {
+            Self::Publish { recipients, message, .. }
+            | Self::Streamed { recipients, entry: StreamEntry { message, .. }, .. } => Some((recipients, message)),
+            _ => None,
+        }
+    }
+
+    /// Whether an encoded record is [`Record::Stream`] or [`Record::Streamed`], whose numbers these are.
+    #[inline]
+    pub fn concerns_streams(encoded: &[u8]) -> bool {
+        matches!(encoded.first(), Some(14 | 15))
+    }
+
     /// How many positions the record takes.
     pub fn span(&self) -> u64 {
         match self {
-            Self::Publish { recipients, .. } => recipients.len().max(1) as u64,
+            Self::Publish { recipients, .. } | Self::Streamed { recipients, .. } => recipients.len().max(1) as u64,
             _ => 1,
         }
     }
@@ -84,6 +120,7 @@ impl Record<'_> {
     pub fn variable_size(&self) -> usize {
         match self {
             Self::Publish { recipients, message, .. } => message.size() + 4 * recipients.len(),
+            Self::Streamed { recipients, entry, .. } => entry.size() as usize + 4 * recipients.len(),
             Self::Retain { publisher, message } => message.size() + publisher.len(),
             Self::Progress { steps, .. } => steps.len(),
             Self::Group { filter, .. } | Self::Subscribe { filter, .. } | Self::Unsubscribe { filter, .. } => {
@@ -192,6 +229,32 @@ pub enum Step<'a> {
     Expired { queue: SessionId, expiry: QueueExpiry, amount: Amount },
     /// In a cluster, the session may not read the entry at `lsn`, which it was given by a group.
     Declined { lsn: Lsn, readers: Option<Readers> },
+
+    // Format 3 adds the rest.
+    /// The subscription to `filter` is a cursor in a stream, and has been sent all before `from`.
+    Replaying { filter: &'a str, stream: StreamId, from: Start },
+    /// An entry of a stream is in flight, last in order.
+    SentReplayed { id: PacketId, options: DeliveryOptions, stream: StreamId, offset: u64, metadata: Metadata },
+}
+
+/// Discarded entries of one queue that only the store has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DiscardedEntries {
+    pub queue: SessionId,
+    pub selection: Selection,
+    pub count: u64,
+    /// As in a [`DeadLetter`](super::DeadLetter).
+    pub reason: String,
+    pub recipient: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Selection {
+    /// Those above `after` and up to `last` that `swept` does not cover, and of those only the ones that had `expired`
+    /// by a time, if there is one.
+    Range { after: Lsn, last: Lsn, swept: Sweep, expired: Option<Timestamp> },
+    /// Ascending.
+    Positions(Vec<Lsn>),
 }
 
 /// Tells a retained message from those that its topic has had before and since.

@@ -77,7 +77,13 @@ impl Manager {
         let stale = existing.filter(|old| filters.iter().all(|(new, _)| new != old)).collect();
         self.subscriptions.change(registration, SubscriptionChange::Unsubscribe(stale), cx);
         let retain_handling = RetainHandling::IfNew;
-        let request = |(filter, options)| SubscriptionRequest { filter, options, retain_handling, permission: Ok(()) };
+        let request = |(filter, options)| SubscriptionRequest {
+            filter,
+            options,
+            retain_handling,
+            is_replay: false,
+            permission: Ok(()),
+        };
         let change = SubscriptionChange::Subscribe(filters.into_iter().map(request).collect());
         let outcomes = self.subscriptions.change(registration, change, cx).outcomes;
         for (filter, cause) in outcomes.into_iter().filter_map(Result::err) {

@@ -6,7 +6,7 @@ use super::state::Manager;
 use crate::base::Timestamp;
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
-use crate::mqtt::SubscriptionOptions;
+use crate::mqtt::{ReplayFilter, SubscriptionOptions};
 
 /// What the manager knows of a session.
 pub struct SessionInfo {
@@ -78,9 +78,19 @@ impl Manager {
         })
     }
 
-    /// The filters of all of a session's subscriptions.
+    pub fn group(&self, filter: &str) -> Option<Arc<Group>> {
+        self.subscriptions.groups.get(filter).cloned()
+    }
+
+    /// Whether another node holds the session.
+    pub fn is_remote(&self, client_id: &str) -> bool {
+        self.sessions.get(client_id).is_some_and(|registration| registration.session.is_remote())
+    }
+
+    /// The filters on which the hook has to decide for all of a session's subscriptions.
     pub fn filters(&self, client_id: &str) -> impl Iterator<Item = &str> {
-        self.subscriptions_of(client_id).map(|(filter, _)| filter)
+        let may_be_replay = self.subscriptions.has_had_replays;
+        self.subscriptions_of(client_id).flat_map(move |(filter, _)| ReplayFilter::rights_needed(filter, may_be_replay))
     }
 
     /// At most `most` of a session's subscriptions.

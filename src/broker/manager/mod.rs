@@ -12,6 +12,8 @@ mod inspect;
 mod ownership;
 mod registry;
 mod remote;
+mod replays;
+mod requeue;
 mod restore;
 mod run;
 mod state;
@@ -21,5 +23,6 @@ pub use self::command::{Attach, AttachError, Attached, Attachment, BridgeSubscri
 pub use self::context::Context;
 pub use self::inspect::{SessionInfo, SessionList};
 pub use self::registry::Will;
+pub use self::requeue::NotRequeued;
 pub use self::state::Manager;
 pub use self::subscriptions::{FilterOutcome, Rejection, SubscriptionAnswer, SubscriptionChange, SubscriptionRequest};

@@ -52,7 +52,17 @@ impl Manager {
         let registration = self.sessions.get_or_insert(&client_id, size, new);
         registration.restore(&mut stored, cx.turn);
         for (filter, options) in &stored.subscriptions {
-            self.subscriptions.insert(registration, filter, *options, cx);
+            let cursor =
+                stored.replays.binary_search_by_key(&filter, |(replayed, _)| replayed).ok().and_then(|index| {
+                    let (stream, position) = stored.replays[index].1;
+                    Some((cx.router.streams.get(stream)?, position))
+                });
+            match cursor {
+                Some((stream, position)) => {
+                    self.subscriptions.insert_replay(registration, (filter, *options), &stream, (position, true))
+                }
+                None => drop(self.subscriptions.insert(registration, filter, *options, cx)),
+            }
         }
         registration.session.clone()
     }

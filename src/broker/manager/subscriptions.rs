@@ -8,14 +8,16 @@ use tokio::sync::oneshot;
 
 use super::context::Context;
 use super::registry::Registration;
+use super::replays::{self, MAX_REPLAYS};
 use crate::auth::Denial;
-use crate::broker::journal::{Amount, CommitPoint, Record, SessionId};
+use crate::broker::journal::{Amount, CommitPoint, Record, SessionId, Start};
 use crate::broker::routing::Subscriber;
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
+use crate::broker::stream::Stream;
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::{ReasonCode, RetainHandling};
-use crate::mqtt::{SubscriptionOptions, TopicFilter};
+use crate::mqtt::{BadReplay, ReplayFilter, SubscriptionOptions, TopicFilter};
 
 #[derive(Default)]
 pub(super) struct SubscriptionTable {
@@ -25,8 +27,9 @@ pub(super) struct SubscriptionTable {
     pub total: Amount,
     /// Sessions that have ended, with the subscriptions that are still to be removed. They get messages until then.
     pub ended: VecDeque<(Arc<Session>, Vec<Box<str>>)>,
-    /// The last id that was given to a session or a group.
+    /// The last id that was given to a session, a group or a cursor.
     pub last_id: u64,
+    pub has_had_replays: bool,
 }
 
 /// What SUBSCRIBE or UNSUBSCRIBE asks for.
@@ -40,6 +43,8 @@ pub struct SubscriptionRequest {
     pub filter: Box<str>,
     pub options: SubscriptionOptions,
     pub retain_handling: RetainHandling,
+    /// Streams are on, and the filter is under `$replay/`.
+    pub is_replay: bool,
     pub permission: Result<(), Denial>,
 }
 
@@ -70,6 +75,10 @@ pub enum Rejection {
     NoRoom,
     #[error("the store is full, and takes no new subscription; see storage.max_size and the free space on its disk")]
     StoreFull,
+    #[error(transparent)]
+    Replay(#[from] BadReplay),
+    #[error("a session may have {MAX_REPLAYS} subscriptions to streams at most")]
+    TooManyReplays,
 }
 
 impl Rejection {
@@ -77,8 +86,9 @@ impl Rejection {
         match self {
             Self::Denied(denial) if denial.is_transient() => ReasonCode::UNSPECIFIED_ERROR,
             Self::Denied(_) => ReasonCode::NOT_AUTHORIZED,
-            Self::TooDeep => ReasonCode::TOPIC_FILTER_INVALID,
-            Self::TooMany | Self::NoRoom | Self::StoreFull => ReasonCode::QUOTA_EXCEEDED,
+            Self::Replay(BadReplay::Shared) => ReasonCode::SHARED_SUBSCRIPTIONS_NOT_SUPPORTED,
+            Self::TooDeep | Self::Replay(_) => ReasonCode::TOPIC_FILTER_INVALID,
+            Self::TooMany | Self::TooManyReplays | Self::NoRoom | Self::StoreFull => ReasonCode::QUOTA_EXCEEDED,
         }
     }
 }
@@ -108,8 +118,9 @@ impl SubscriptionTable {
                 let session = &registration.session;
                 if session.is_restricted() && session.principal().has_hook_decisions() {
                     let allowed = requests.iter().filter(|request| request.permission.is_ok());
+                    let allowed = allowed.flat_map(|it| ReplayFilter::rights_needed(&it.filter, it.is_replay));
                     let mut session = session.lock();
-                    let principal = session.principal().with_allowed(allowed.map(|it| it.filter.clone()).collect());
+                    let principal = session.principal().with_allowed(allowed.map(Box::from).collect());
                     session.set_principal(principal);
                 }
                 requests.into_iter().map(|request| self.subscribe(registration, request, cx)).collect()
@@ -131,17 +142,30 @@ impl SubscriptionTable {
         request: SubscriptionRequest,
         cx: &mut Context<'_, '_>,
     ) -> FilterOutcome {
-        let SubscriptionRequest { filter, options, retain_handling, permission } = request;
+        let SubscriptionRequest { filter, options, retain_handling, is_replay, permission } = request;
         let (session, existed) = (registration.session.clone(), registration.filters.contains(&filter));
         let admitted =
             permission.map_err(Rejection::Denied).and_then(|()| self.admit(registration, &filter, existed, cx.turn));
-        if let Err(rejection) = admitted {
-            return Err((filter, rejection));
-        }
+        // The same SUBSCRIBE again leaves a cursor where it is.
+        let is_cursor = admitted.is_ok() && existed && session.lock().update_replay(&filter, options);
+        let new_cursor = match admitted
+            .and_then(|()| (is_replay && !is_cursor).then(|| admit_replay(&session, &filter, cx)).transpose())
+        {
+            Ok(new_cursor) => new_cursor,
+            Err(rejection) => return Err((filter, rejection)),
+        };
         if cx.records(&session) {
             cx.turn.stage(&Record::Subscribe { session: session.id, filter: &filter, options });
         }
-        if let Some(group) = self.insert(registration, &filter, options, cx) {
+        if let Some((stream, from)) = new_cursor {
+            // It may have been made while streams were off.
+            self.remove(registration, &filter, cx);
+            self.insert_replay(registration, (&filter, options), &stream, (from, false));
+            return Ok(ReasonCode(options.qos as u8));
+        } else if is_cursor {
+            registration.filters.insert(filter, options);
+            return Ok(ReasonCode(options.qos as u8));
+        } else if let Some(group) = self.insert(registration, &filter, options, cx) {
             group.lock().reclaim_from_offline(cx.turn);
             return Ok(ReasonCode(options.qos as u8));
         }
@@ -226,6 +250,20 @@ impl SubscriptionTable {
         Some(group)
     }
 
+    /// Adds a subscription that is a cursor. The start is its position, and whether the store has that.
+    pub fn insert_replay(
+        &mut self,
+        registration: &mut Registration,
+        (filter, options): (&str, SubscriptionOptions),
+        stream: &Stream,
+        start: (Start, bool),
+    ) {
+        self.has_had_replays = true;
+        self.total.add(subscription_size(filter));
+        registration.filters.insert(filter.into(), options);
+        replays::start(&registration.session, (filter, options), (self.new_id().0, stream), start);
+    }
+
     /// Removes a subscription if it exists, and tells no back end.
     pub fn remove(&mut self, registration: &mut Registration, filter: &str, cx: &mut Context<'_, '_>) {
         if registration.filters.remove(filter) {
@@ -256,10 +294,13 @@ impl SubscriptionTable {
         None
     }
 
-    fn stop_routing(&mut self, session: &Session, filter: &str, cx: &mut Context<'_, '_>) {
+    fn stop_routing(&mut self, session: &Arc<Session>, filter: &str, cx: &mut Context<'_, '_>) {
         let parsed = TopicFilter::from_validated(filter);
         cx.turn.work += parsed.depth();
         self.total.subtract(subscription_size(filter));
+        if replays::stop(session, filter, cx) {
+            return;
+        }
         // No publisher may find a group between its last member's leaving and its end.
         let trie = cx.trie();
         if !parsed.is_shared() {
@@ -296,6 +337,18 @@ impl SubscriptionTable {
                 group.reclaim_from_offline(turn);
             }
         }
+    }
+}
+
+fn admit_replay(
+    session: &Arc<Session>,
+    filter: &str,
+    cx: &mut Context<'_, '_>,
+) -> Result<(Arc<Stream>, Start), Rejection> {
+    if session.lock().replay_count() >= MAX_REPLAYS {
+        Err(Rejection::TooManyReplays)
+    } else {
+        Ok(replays::locate(filter, cx)?)
     }
 }
 

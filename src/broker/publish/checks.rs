@@ -43,7 +43,7 @@ pub(super) fn check_space(
     route: &Route<'_>,
     turn: &mut Turn<'_>,
 ) -> Result<Option<SpaceNeeded>, QuotaExceeded> {
-    let (message, can_be_refused) = (publication.message, publication.origin == Origin::Acknowledged);
+    let (message, can_be_refused) = (publication.message, publication.origin.can_be_refused());
     if message.qos == QoS::AtMostOnce && !can_be_refused {
         return Ok(None);
     }

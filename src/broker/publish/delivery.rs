@@ -4,8 +4,9 @@ use smallvec::SmallVec;
 
 use super::origin::{Origin, Publication, Published};
 use crate::base::critical;
+use crate::broker::dead_letters::{self, Letter};
 use crate::broker::dedup::RequestId;
-use crate::broker::journal::{ClusterOp, Recipient, Record, SessionId, Share};
+use crate::broker::journal::{ClusterOp, Recipient, Record, SessionId, Share, StreamEntry, StreamId};
 use crate::broker::queue::{Persistence, SpaceNeeded};
 use crate::broker::routing::{Route, Subscriber};
 use crate::broker::session::{Burst, Session};
@@ -45,7 +46,7 @@ pub(super) fn deliver<'t>(
         let mut session = matched[0].session.lock();
         let need = space_to_check.filter(|_| options.qos != QoS::AtMostOnce);
         let persistence = if let Some(Err(exceeded)) = need.map(|need| session.admits(need, turn)) {
-            session.discard_over_quota(exceeded, message, turn);
+            session.discard_over_quota(exceeded, message, &options, turn);
             Persistence::Unneeded
         } else if must_wait {
             session.offer_after_commit(&mut routed, &options, turn)
@@ -56,7 +57,7 @@ pub(super) fn deliver<'t>(
         recipients.add(matched[0].session.id, persistence, &options, turn);
     }
     for &group in route.groups() {
-        let options = DeliveryOptions { qos: message.qos, retain: message.retain, ..DeliveryOptions::default() };
+        let options = message.as_published();
         let mut locked = group.lock();
         let persistence = if let Some(Err(exceeded)) = space_to_check.map(|need| locked.admits(need, turn)) {
             locked.discard_over_quota(exceeded, message, turn);
@@ -71,20 +72,41 @@ pub(super) fn deliver<'t>(
         drop(locked);
         recipients.add(group.id, persistence, &options, turn);
     }
-    route.denied().iter().for_each(|session| session.lock().deny(message.topic(), turn));
+    for Subscriber { session, options } in route.denied() {
+        session.lock().deny(message, &options.delivery_options(message.qos, message.retain), turn);
+    }
     recipients
 }
 
-/// One record has the message, its recipients, its repeat guard and its request id, so that a crash keeps all or none.
+/// One record has the message, its recipients and streams, its repeat guard and its request id, so that a crash keeps all or none.
 #[inline(always)]
 pub(super) fn record(
     Publication { message, repeat_guard, .. }: Publication<'_>,
     Recipients { matched, stored, shares }: Recipients<'_>,
+    streamed: Option<(&[StreamId], StreamEntry<'_>)>,
     mut request_id: RequestId<'_>,
     turn: &mut Turn<'_>,
 ) -> Published {
     let request = request_id.remember(turn.limits.max_request_ids);
-    if stored.is_empty() && shares.is_empty() {
+    let matched = matched || streamed.is_some();
+    if let Some((streams, entry)) = streamed {
+        let is_awaited = message.qos != QoS::AtMostOnce || !stored.is_empty() || turn.has_followers();
+        let record = Record::Streamed {
+            repeat_guard,
+            request,
+            recipients: stored,
+            streams: SmallVec::from_slice(streams),
+            entry,
+        };
+        if is_awaited {
+            turn.stage(&record)
+        } else {
+            turn.stage_lazily(&record)
+        }
+        if message.qos != QoS::AtMostOnce {
+            turn.require_commit();
+        }
+    } else if stored.is_empty() && shares.is_empty() {
         if let Some(request) = request {
             turn.stage(&Record::Request(request));
         }
@@ -108,8 +130,18 @@ pub(super) fn record(
 /// For a message that repeats the request `id`. Its answer waits until the first is committed.
 #[cold]
 pub(super) fn discard_duplicate(publication: Publication<'_>, id: &str, turn: &mut Turn<'_>) -> Published {
-    let example = || format!("{id:.200} on {:.200}", publication.message.topic().text());
-    publication.publisher.lock().discard_with_example(Discard::Duplicate, example, turn);
+    let (Publication { message, publisher, .. }, reason) = (publication, Discard::Duplicate);
+    let mut session = publisher.lock();
+    session.discard().count(reason, 1, turn);
+    session.discard().set_example(reason, || format!("{id:.200} on {:.200}", message.topic().text()));
+    drop(session);
+    if message.qos != QoS::AtMostOnce {
+        let (publisher, options) = (&publisher.client_id, &message.as_published());
+        dead_letters::keep(
+            Letter { reason: reason.name(), detail: "", recipient: None, publisher, message, options },
+            turn,
+        );
+    }
     turn.stage_repeat_guard(publication.repeat_guard);
     turn.require_commit();
     Published { matched: true, duplicate: true }

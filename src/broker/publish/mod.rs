@@ -7,6 +7,7 @@ mod delivery;
 mod origin;
 mod pipeline;
 mod retention;
+mod streaming;
 
 pub use self::origin::{Origin, Published, Refusal};
 pub use self::pipeline::{Pipeline, announce, publish_one};

@@ -19,6 +19,8 @@ pub enum Origin {
     Will,
     /// A bridge's own message, such as its word on whether it is connected. It is treated as a Will is, on whichever topic is configured.
     BridgeState,
+    /// A dead letter that had reached nobody. It is published again, with its request id set aside.
+    Requeued,
     /// The broker's own, under `$SYS`. It is for those who are connected. That others miss it is no discard, or the
     /// announcements of discards would never end.
     System,
@@ -57,6 +59,12 @@ pub enum Refusal {
 }
 
 impl Origin {
+    /// Whether its publisher can be told that there is no room for it.
+    #[inline]
+    pub(super) fn can_be_refused(self) -> bool {
+        matches!(self, Self::Acknowledged | Self::Requeued)
+    }
+
     /// Whether the message has only just been handed to the broker.
     #[inline]
     pub(super) fn is_new(self) -> bool {

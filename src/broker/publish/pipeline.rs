@@ -6,7 +6,8 @@ use super::checks::{authorize, check_space, validate};
 use super::delivery::{deliver, deliver_burst, discard_duplicate, record};
 use super::origin::{Origin, Publication, Published, Refusal};
 use super::retention::retain;
-use crate::auth::Denial;
+use super::streaming::{check_streams, entry};
+use crate::auth::{Denial, Principal};
 use crate::base::critical;
 use crate::broker::dedup::RequestId;
 use crate::broker::journal::RepeatGuard;
@@ -26,12 +27,14 @@ pub struct Pipeline<'t, 'r> {
     route: Route<'t>,
     /// Messages for that route, which go before any later one does.
     burst: Burst,
+    /// The publisher's, once a stream has needed it.
+    principal: Option<Arc<Principal>>,
 }
 
 impl<'t, 'r> Pipeline<'t, 'r> {
     /// [`Self::flush`] must follow its last message.
     pub fn new(trie: &'t TrieReader<'r>, publisher: &'t Arc<Session>, burst: Burst) -> Self {
-        Self { trie, publisher, hook_answer: None, route: Route::default(), burst }
+        Self { trie, publisher, hook_answer: None, route: Route::default(), burst, principal: None }
     }
 
     /// If the message is refused, it has reached nobody. If it is accepted, `repeat_guard` is stored with it.
@@ -65,9 +68,14 @@ impl<'t, 'r> Pipeline<'t, 'r> {
                     request => request,
                 };
                 let space_to_check = check_space(publication, &self.route, turn)?;
+                let streams = check_streams(publication, &self.route, self.trie.router, turn)?;
                 retain(publication, self.trie.router, turn)?;
                 let recipients = deliver(publication, &self.route, space_to_check, request.is_new(), turn);
-                Ok(record(publication, recipients, request, turn))
+                if streams.is_empty() {
+                    return Ok(record(publication, recipients, None, request, turn));
+                }
+                let entry = entry(publication, self.principal.get_or_insert_with(|| self.publisher.principal()), turn);
+                Ok(record(publication, recipients, Some((streams, entry)), request, turn))
             },
         )
     }

@@ -38,7 +38,7 @@ fn store(
     // A bridge would bring a refused message again and again, with all later ones behind it.
     let would_block_bridge = exceeded == Some(QuotaExceeded::Retained) && session.kind == PeerKind::Bridge;
     let message = match exceeded {
-        Some(exceeded) if origin == Origin::Acknowledged && !would_block_bridge => return Err(exceeded),
+        Some(exceeded) if origin.can_be_refused() && !would_block_bridge => return Err(exceeded),
         // The old value must go all the same [MQTT-3.3.1-5].
         Some(_) => MessageRef { payload: &[], ..*message },
         None => *message,

@@ -10,7 +10,10 @@ use super::memory::{MemoryQueue, QueueEntry};
 use super::steps::Steps;
 use crate::base::Timestamp;
 use crate::broker::consumer::SweepSchedule;
-use crate::broker::journal::{Amount, Fetch, Fetched, Lsn, QueueExpiry, SessionId, Step, StoredRange, Sweep, Wanted};
+use crate::broker::discarding::Lost;
+use crate::broker::journal::{
+    Amount, Fetch, Fetched, Lsn, QueueExpiry, Selection, SessionId, Step, StoredRange, Sweep, Wanted,
+};
 use crate::broker::turn::Turn;
 use crate::config::Overflow;
 use crate::mqtt::{Delivery, DeliveryOptions, RoutedMessage};
@@ -18,9 +21,9 @@ use crate::observe::Discard;
 
 #[derive(Default)]
 pub struct Queue {
-    head: MemoryQueue,
-    tail: StoredRange,
-    in_transit: Amount,
+    pub(super) head: MemoryQueue,
+    pub(super) tail: StoredRange,
+    pub(super) in_transit: Amount,
     /// A request is with the store.
     fetching: bool,
     /// Stored entries that have left, and that the journal has not been told of.
@@ -61,22 +64,8 @@ pub struct Backlog {
     pub unacknowledged_since: Option<Timestamp>,
 }
 
-/// What a queue has discarded, for its consumer to count.
-#[derive(Default)]
-#[must_use]
-pub struct Discarded {
-    over_quota: u64,
-    missing: u64,
-    expired: u64,
-}
-
-impl Discarded {
-    pub fn by_reason(self) -> impl Iterator<Item = (Discard, u64)> {
-        let all =
-            [(Discard::OverQuota, self.over_quota), (Discard::Missing, self.missing), (Discard::Expired, self.expired)];
-        all.into_iter().filter(|&(_, count)| count > 0)
-    }
-}
+/// What a queue has discarded, for its consumer to take before it records anything.
+pub type Discarded = Vec<(Discard, Lost)>;
 
 impl Queue {
     pub fn restored(tail: StoredRange, expiry: QueueExpiry) -> Self {
@@ -208,6 +197,15 @@ impl Queue {
         self.head.unstored() as u64
     }
 
+    /// Takes out the entries that the store has never had.
+    pub fn take_unstored(&mut self) -> Vec<Delivery> {
+        self.unload();
+        std::iter::from_fn(|| self.head.pop_front())
+            .filter(|entry| entry.lsn.is_none())
+            .map(|entry| entry.delivery)
+            .collect()
+    }
+
     pub fn front(&self) -> Option<&QueueEntry> {
         self.head.front()
     }
@@ -268,9 +266,11 @@ impl Queue {
         }
     }
 
-    /// Sweeps the head, once the store has counted the entries of the tail that `sweep` covers. Returns how many went.
-    fn end_sweep(&mut self, sweep: Sweep, of_tail: Amount, next_in_tail: Timestamp) -> u64 {
-        let Some(expiring) = &mut self.expiring else { return 0 };
+    /// Sweeps the head, once the store has counted the entries of the tail that `sweep` covers.
+    fn end_sweep(&mut self, id: SessionId, sweep: Sweep, of_tail: Amount, next_in_tail: Timestamp) -> Discarded {
+        let Some(expiring) = &mut self.expiring else { return Discarded::new() };
+        let (after, last, swept) = (self.tail.after, sweep.last, expiring.expiry.swept);
+        let stored = Lost::Stored(id, Selection::Range { after, last, swept, expired: Some(sweep.at) }, of_tail.count);
         let expired = self.head.take_expired(sweep.at);
         for entry in expired.iter().filter(|entry| entry.lsn.is_some()) {
             expiring.unrecorded.add(Amount::one(entry.delivery.message.view().size()));
@@ -282,7 +282,11 @@ impl Queue {
         *next = in_head.fold(next_in_tail.min(*next), Timestamp::min);
         *swept = Sweep { at: sweep.at.max(swept.at), last: sweep.last.max(swept.last) };
         expiring.task = (of_tail.count > 0).then_some(StoreTask::FindFirst);
-        expired.len() as u64 + of_tail.count
+        let lost = expired
+            .into_iter()
+            .map(|entry| Lost::InMemory(entry.delivery))
+            .chain((of_tail.count > 0).then_some(stored));
+        lost.map(|lost| (Discard::Expired, lost)).collect()
     }
 
     /// Has [`Self::maintain`] discard the oldest entries until at most `bytes` are left.
@@ -309,9 +313,9 @@ impl Queue {
             (Discarded::default(), turn.settings.storage.overflow == Overflow::DropOldest);
         while drops_oldest
             && (self.excess(other_bytes, turn) > 0 || is_short_of_memory(self.head.bytes(), turn))
-            && self.pop().is_some()
+            && let Some(entry) = self.pop()
         {
-            discarded.over_quota += 1;
+            discarded.push((Discard::OverQuota, Lost::InMemory(entry.delivery)));
         }
         let (StoredRange { after, last, .. }, task) =
             (self.tail, self.expiring.as_ref().and_then(|expiring| expiring.task));
@@ -319,13 +323,16 @@ impl Queue {
         let at = Timestamp(turn.now.0 / 1000 * 1000);
         if task == Some(StoreTask::Sweep) && self.tail.is_empty() {
             let last = self.head.iter().filter_map(|entry| entry.lsn).last().unwrap_or_default();
-            discarded.expired = self.end_sweep(Sweep { at, last }, Amount::default(), Timestamp::NEVER);
+            discarded.extend(self.end_sweep(id, Sweep { at, last }, Amount::default(), Timestamp::NEVER));
         }
         let excess = if drops_oldest { self.excess(other_bytes, turn) } else { 0 };
         self.target.take_if(|_| excess == 0);
         let wanted = match task {
             _ if self.tail.is_empty() => return discarded,
             Some(StoreTask::Sweep) => Wanted::Expired { after, sweep: Sweep { at, last } },
+            _ if excess > 0 && turn.env.dead_letters.are_on() => {
+                Wanted::Discard { after, last, bytes: excess.min(Self::fetch_size(turn)) }
+            }
             _ if excess > 0 => Wanted::Skip { after, last, bytes: excess },
             _ if prefetches && self.head.bytes() <= Self::fetch_size(turn) / 2 => {
                 Wanted::Next { after, last, bytes: Self::fetch_size(turn) }
@@ -340,10 +347,13 @@ impl Queue {
     /// Asks the store, unless a request is out. Whoever takes in the answer asks again if there is still need.
     pub fn fetch(&mut self, (owner, queue): (SessionId, SessionId), wanted: Wanted, turn: &Turn<'_>) {
         if !self.fetching {
-            let swept = self.expiring.as_ref().map(|expiring| expiring.expiry.swept).unwrap_or_default();
             // The store is gone only when the broker is stopping, and then the entries stay on disk.
-            self.fetching = turn.backend.fetch(Fetch { owner, queue, swept, wanted });
+            self.fetching = turn.backend.fetch(Fetch { owner, queue, swept: self.swept(), wanted });
         }
+    }
+
+    fn swept(&self) -> Sweep {
+        self.expiring.as_ref().map(|expiring| expiring.expiry.swept).unwrap_or_default()
     }
 
     pub fn is_fetching(&self) -> bool {
@@ -363,21 +373,33 @@ impl Queue {
                 self.handle_fetched_next(fetched, prefetches, turn)
             }
             Wanted::Skip { after, .. } if after == self.tail.after && self.head.is_empty() => {
-                discarded.over_quota = fetched.amount.count;
+                let (id, count) = (fetched.fetch.queue, fetched.amount.count);
+                discarded.push((Discard::OverQuota, Lost::Stored(id, self.tail_up_to(fetched.through), count)));
+                self.note_taken(fetched.through, fetched.amount);
+                (fetched.through, fetched.amount)
+            }
+            Wanted::Discard { after, .. } if after == self.tail.after && self.head.is_empty() => {
+                discarded.extend(
+                    fetched.entries.drain(..).map(|(_, delivery)| (Discard::OverQuota, Lost::InMemory(delivery))),
+                );
                 self.note_taken(fetched.through, fetched.amount);
                 (fetched.through, fetched.amount)
             }
             Wanted::Expired { after, sweep } if after == self.tail.after => {
-                discarded.expired = self.end_sweep(sweep, fetched.amount, fetched.next_expiry);
-                return discarded;
+                return self.end_sweep(fetched.fetch.queue, sweep, fetched.amount, fetched.next_expiry);
             }
             _ => return discarded,
         };
         self.tail.take(through, amount);
         if self.tail.is_empty() {
-            discarded.missing = std::mem::take(&mut self.tail.amount).count;
+            let missing = std::mem::take(&mut self.tail.amount).count;
+            discarded.extend((missing > 0).then_some((Discard::Missing, Lost::Counted(missing))));
         }
         discarded
+    }
+
+    pub(super) fn tail_up_to(&self, last: Lsn) -> Selection {
+        Selection::Range { after: self.tail.after, last, swept: self.swept(), expired: None }
     }
 
     /// Returns how far the tail has moved, and what has left it.

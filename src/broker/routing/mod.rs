@@ -10,3 +10,4 @@ mod trie;
 pub use self::route::Route;
 pub use self::router::{Router, TrieReader};
 pub use self::subscribers::{Subscriber, Subscriptions};
+pub use self::trie::{Slot, Trie};

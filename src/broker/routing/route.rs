@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::subscribers::{Subscriber, Subscribers, Subscriptions};
-use crate::broker::session::Session;
+use crate::broker::journal::StreamId;
 use crate::broker::shared::Group;
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{QoS, TopicName};
@@ -17,8 +17,9 @@ pub struct Route<'t> {
     /// Ordered by session, so that a session's overlapping subscriptions are neighbours.
     subscribers: SmallVec<[&'t Subscriber; 8]>,
     groups: SmallVec<[&'t Arc<Group>; 2]>,
-    /// Sessions that subscribe to the topic and may not read it.
-    denied: Vec<&'t Arc<Session>>,
+    streams: SmallVec<[StreamId; 4]>,
+    /// Of each session that subscribes to the topic and may not read it, the subscription with the highest QoS.
+    denied: Vec<&'t Subscriber>,
     /// Every recipient is a session that takes a QoS 0 message as it is.
     is_burstable: bool,
     pub dedup: Option<Arc<DedupRule>>,
@@ -39,6 +40,7 @@ impl<'t> Route<'t> {
         self.topic.extend_from_slice(topic.as_bytes());
         self.subscribers.clear();
         self.groups.clear();
+        self.streams.clear();
         let mut filters = 0;
         let visited = subscriptions.matches(topic, &mut |found| {
             filters += 1;
@@ -48,6 +50,9 @@ impl<'t> Route<'t> {
                 Subscribers::Many(many) => {
                     self.subscribers.extend(many.sessions.values());
                     self.groups.extend(many.groups.values());
+                    for &stream in &many.streams {
+                        self.streams.extend((!self.streams.contains(&stream)).then_some(stream));
+                    }
                 }
             }
         });
@@ -55,12 +60,13 @@ impl<'t> Route<'t> {
             self.subscribers.sort_by_key(|subscriber| subscriber.session.id);
         }
         self.denied.clear();
-        self.is_burstable = self.groups.is_empty() && self.dedup.is_none();
-        self.subscribers.retain(|&mut Subscriber { session, options }| {
+        self.is_burstable = self.groups.is_empty() && self.streams.is_empty() && self.dedup.is_none();
+        self.subscribers.retain(|&mut subscriber @ Subscriber { session, options }| {
             let allowed = session.may_read(topic);
             self.is_burstable &= allowed && options.min_qos == QoS::AtMostOnce;
-            if !allowed && self.denied.last().is_none_or(|last| last.id != session.id) {
-                self.denied.push(session);
+            if !allowed {
+                let earlier = self.denied.pop_if(|last| last.session.id == session.id);
+                self.denied.push(earlier.filter(|earlier| earlier.options.qos > options.qos).unwrap_or(subscriber));
             }
             allowed
         });
@@ -77,6 +83,7 @@ impl<'t> Route<'t> {
     pub fn keep_connected(&mut self) {
         self.subscribers.retain(|subscriber| subscriber.session.lock().is_online());
         self.groups.retain(|group| group.lock().has_member_here());
+        self.streams.clear();
         self.denied.clear();
     }
 
@@ -84,7 +91,7 @@ impl<'t> Route<'t> {
         self.subscribers.len() + self.groups.len() + self.denied.len()
     }
 
-    pub fn denied(&self) -> &[&'t Arc<Session>] {
+    pub fn denied(&self) -> &[&'t Subscriber] {
         &self.denied
     }
 
@@ -92,6 +99,11 @@ impl<'t> Route<'t> {
     #[inline]
     pub fn sessions(&self) -> impl Iterator<Item = &[&'t Subscriber]> {
         self.subscribers.chunk_by(|a, b| Arc::ptr_eq(&a.session, &b.session))
+    }
+
+    #[inline]
+    pub fn streams(&self) -> &[StreamId] {
+        &self.streams
     }
 
     pub fn groups(&self) -> &[&'t Arc<Group>] {

@@ -11,14 +11,17 @@ use crate::broker::dedup::Requests;
 use crate::broker::journal::{CommitPoint, Record, Urgency};
 use crate::broker::retained::{Retained, RetainedEntry};
 use crate::broker::shared::Groups;
+use crate::broker::stream::Streams;
 use crate::broker::turn::Turn;
 use crate::mqtt::{Message, MessageRef, TopicFilter};
 
 #[derive(Default)]
 pub struct Router {
-    /// A publisher holds this for reading from its first message to the end of one read. Only the manager writes.
+    /// A publisher holds this for reading from its first message to the end of one read. Only the manager and
+    /// a reload write.
     pub subscriptions: RwLock<Subscriptions>,
     pub groups: Groups,
+    pub streams: Streams,
     pub retained: Arc<RwLock<Retained>>,
     pub requests: Mutex<Requests>,
     pub sys_topics: SysTopics,

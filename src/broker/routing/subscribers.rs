@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::trie::{Slot, Trie};
-use crate::broker::journal::SessionId;
+use crate::broker::journal::{SessionId, StreamId};
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
 use crate::mqtt::SubscriptionOptions;
@@ -24,6 +24,7 @@ pub enum Subscribers {
 pub struct ManySubscribers {
     pub(super) sessions: BTreeMap<SessionId, Subscriber>,
     pub(super) groups: BTreeMap<SessionId, Arc<Group>>,
+    pub(super) streams: Vec<StreamId>,
 }
 
 pub struct Subscriber {
@@ -68,11 +69,20 @@ impl Subscribers {
         self.clear_if_empty();
     }
 
+    pub fn insert_stream(&mut self, id: StreamId) {
+        self.many().streams.push(id);
+    }
+
+    pub fn remove_stream(&mut self, id: StreamId) {
+        self.many().streams.retain(|other| *other != id);
+        self.clear_if_empty();
+    }
+
     fn many(&mut self) -> &mut ManySubscribers {
         *self = Self::Many(match std::mem::take(self) {
             Self::None => Box::default(),
             Self::One(only) => {
-                Box::new(ManySubscribers { sessions: [(only.session.id, only)].into(), groups: BTreeMap::new() })
+                Box::new(ManySubscribers { sessions: [(only.session.id, only)].into(), ..ManySubscribers::default() })
             }
             Self::Many(many) => many,
         });
@@ -81,7 +91,8 @@ impl Subscribers {
     }
 
     fn clear_if_empty(&mut self) {
-        if matches!(self, Self::Many(many) if many.sessions.is_empty() && many.groups.is_empty()) {
+        if matches!(self, Self::Many(many) if many.sessions.is_empty() && many.groups.is_empty() && many.streams.is_empty())
+        {
             *self = Self::None;
         }
     }

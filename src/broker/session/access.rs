@@ -14,7 +14,7 @@ use super::link::Eviction;
 use super::state::LockedSession;
 use crate::auth::{Access, Denial, ListenerPolicies, Principal, Renewal};
 use crate::broker::turn::Turn;
-use crate::mqtt::TopicName;
+use crate::mqtt::{DeliveryOptions, MessageRef, TopicName};
 use crate::observe::{Discard, Event, Refused, clip, short};
 
 impl Session {
@@ -93,20 +93,26 @@ impl LockedSession<'_> {
         self.state.principal.rights.allows(Access::Read, topic.as_bytes())
     }
 
-    /// Whether a message may be sent. If not, it is counted as denied.
+    /// Whether a message may be sent. If not, it is counted as denied, and becomes no dead letter.
     #[inline]
     pub(super) fn check_may_read(&mut self, topic: TopicName<'_>, turn: &Turn<'_>) -> bool {
         let allowed = self.may_read(topic);
         if !allowed {
-            self.deny(topic, turn);
+            self.discard().count_on(Discard::Denied, topic.as_bytes(), turn);
+            self.explain_denial(topic);
         }
         allowed
     }
 
-    /// Counts a message that matched a subscription, and that the client may not read.
+    /// Discards a message that matched a subscription, and that the client may not read.
     #[cold]
-    pub fn deny(&mut self, topic: TopicName<'_>, turn: &Turn<'_>) {
-        self.discard(Discard::Denied, 1, turn);
+    pub fn deny(&mut self, message: &MessageRef<'_>, options: &DeliveryOptions, turn: &mut Turn<'_>) {
+        self.discard().message(Discard::Denied, message, options, turn);
+        self.explain_denial(message.topic());
+    }
+
+    #[cold]
+    fn explain_denial(&self, topic: TopicName<'_>) {
         let Principal { identity, rights, peer, .. } = &*self.state.principal;
         let Some(counts) = &self.state.discards else { return };
         counts.set_example(Discard::Denied, || {

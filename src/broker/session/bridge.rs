@@ -1,6 +1,6 @@
 //! What a bridge asks of its session, beyond what a client does.
 
-use super::inflight::{Exchange, Phase, ResendFrom};
+use super::inflight::{Exchange, ResendFrom};
 use super::state::LockedSession;
 use crate::base::Timestamp;
 use crate::broker::journal::Record;
@@ -27,7 +27,7 @@ impl LockedSession<'_> {
         let is_from_queue = |exchange: &&Exchange| {
             let is_retained =
                 exchange.resend.as_ref().is_some_and(|it| matches!(it.resend_from, ResendFrom::Retained(_)));
-            !is_retained && exchange.phase != Phase::AwaitingPubComp && exchange.size > 0
+            !is_retained && exchange.is_owed() && exchange.size > 0
         };
         let queued = self.state.pending.as_ref().and_then(|pending| pending.queue.backlog().since);
         self.state.inflight.iter().filter(is_from_queue).map(|exchange| exchange.received).chain(queued).min()
@@ -43,8 +43,9 @@ impl LockedSession<'_> {
     /// Discards the oldest message that the remote end has been sent and has not accepted.
     pub fn discard_unanswered(&mut self, turn: &mut Turn<'_>) {
         let first = self.state.inflight.iter().position(is_unanswered);
-        if first.and_then(|index| self.finish(index)).is_some() {
-            self.discard(Discard::Rejected, 1, turn);
+        if let Some(exchange) = first.and_then(|index| self.finish(index)) {
+            let lost = exchange.lost(self.session.id);
+            self.discard().lost(Discard::Rejected, lost, turn);
         }
     }
 
@@ -56,5 +57,5 @@ impl LockedSession<'_> {
 }
 
 fn is_unanswered(exchange: &Exchange) -> bool {
-    exchange.on_wire && exchange.phase != Phase::AwaitingPubComp
+    exchange.on_wire && exchange.is_owed()
 }

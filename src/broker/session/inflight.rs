@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use crate::base::Timestamp;
-use crate::broker::journal::{CommitPoint, Lsn, SessionId};
-use crate::mqtt::{DeliveryOptions, Message, Metadata, PacketId, WeakMessage};
+use crate::broker::discarding::Lost;
+use crate::broker::journal::{CommitPoint, Lsn, SessionId, StreamId};
+
+use crate::mqtt::{Delivery, DeliveryOptions, Message, Metadata, PacketId, WeakMessage};
 
 /// In the order of sending. The send quota is derived from this set; nothing else counts it.
 pub(super) struct Inflight {
@@ -45,6 +47,8 @@ pub(super) enum Phase {
     /// It awaits PUBACK or PUBREC. Which is not known, as the message has not been fetched since the broker started.
     Restored,
     AwaitingPubComp,
+    /// An operator has dropped the message. It keeps its place in the window until its PUBACK, or the connection's end.
+    Dropped,
 }
 
 /// What it takes to send the message of an exchange again, or later.
@@ -64,6 +68,8 @@ pub(super) enum ResendFrom {
     Shared(FromGroup),
     /// The retained set keeps the message for as long as this refers to it.
     Retained(WeakMessage),
+    /// A stream has it at this offset, until it is past the stream's limits.
+    Stream(StreamId, u64),
 }
 
 /// The Shared Subscription that a message came from, and that takes it back if this client does not.
@@ -234,14 +240,37 @@ impl Exchange {
         }
     }
 
+    /// Whether the client has yet to accept the message.
+    pub fn is_owed(&self) -> bool {
+        !matches!(self.phase, Phase::AwaitingPubComp | Phase::Dropped)
+    }
+
+    pub fn stream_entry(&self) -> Option<(StreamId, u64)> {
+        if let ResendFrom::Stream(stream, offset) = self.resend.as_ref()?.resend_from {
+            Some((stream, offset))
+        } else {
+            None
+        }
+    }
+
+    /// Where the message can be had if it is discarded. The exchange is one of the session `owner`.
+    pub fn lost(&self, owner: SessionId) -> Lost {
+        let resend = self.resend.as_ref().filter(|_| self.stream_entry().is_none());
+        let in_memory =
+            resend.and_then(|resend| Some(Delivery { message: resend.message()?, options: resend.options.clone() }));
+        let queue = self.shared().map_or(owner, |shared| shared.group);
+        self.lsn.map(|lsn| Lost::stored_at(queue, lsn)).or(in_memory.map(Lost::InMemory)).unwrap_or(Lost::Counted(1))
+    }
+
     /// Whether the message has to be fetched before it can be sent.
     pub fn is_unloaded(&self) -> bool {
-        self.lsn.is_some() && self.resend.as_ref().is_none_or(|resend| resend.message.is_none())
+        (self.lsn.is_some() || self.stream_entry().is_some())
+            && self.resend.as_ref().is_none_or(|resend| resend.message.is_none())
     }
 
     /// Gives up the memory of a message that the store has.
     pub fn unload(&mut self) {
-        if self.lsn.is_some() {
+        if self.lsn.is_some() || self.stream_entry().is_some() {
             self.resend.take_if(|resend| matches!(resend.resend_from, ResendFrom::Own));
             if let Some(resend) = &mut self.resend {
                 resend.message = None;

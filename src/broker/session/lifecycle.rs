@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::bridge_output::BridgeOutput;
 use super::inflight::{Exchange, FromGroup, Inflight, Phase, Resend, ResendFrom};
 use super::link::{Link, LinkSettings, TopicRewrite};
+use super::replay_cursor::ReplayCursor;
 use super::state::LockedSession;
 use super::unsent::first_phase;
 use crate::base::Timestamp;
+use crate::broker::discarding::Lost;
 use crate::broker::environment::Environment;
 use crate::broker::journal::{Description, Record, Urgency, WillRef};
 use crate::broker::queue::Queue;
-use crate::broker::recovered::{StoredExchange, StoredSession, StoredSharedExchange};
+use crate::broker::recovered::{StoredExchange, StoredReplayedExchange, StoredSession, StoredSharedExchange};
 use crate::broker::turn::Turn;
 use crate::mqtt::{Delivery, Metadata};
 use crate::observe::{ConnectionInfo, Discard, Event};
@@ -66,7 +68,12 @@ impl LockedSession<'_> {
     /// Forgets the connection. What was in flight is resent on the next one [MQTT-4.4.0-1].
     pub fn detach(&mut self, turn: &mut Turn<'_>) {
         let unsent = self.state.link.take().map_or(0, |link| link.overflow_count());
-        self.discard(Discard::Offline, unsent as u64, turn);
+        self.discard().count(Discard::Offline, unsent as u64, turn);
+        for index in (0..self.state.inflight.len()).rev() {
+            if self.state.inflight.get(index).is_some_and(|exchange| exchange.phase == Phase::Dropped) {
+                self.finish(index);
+            }
+        }
         self.flush(turn);
         for index in 0..self.state.inflight.len() {
             self.state.inflight.update(index, |exchange| {
@@ -78,6 +85,7 @@ impl LockedSession<'_> {
         if let Some(pending) = &mut self.state.pending {
             pending.queue.unload();
             pending.has_declined = false;
+            pending.replays.iter_mut().for_each(ReplayCursor::unload);
             // A newer value published at QoS 0 while the client is away reaches it by no other way.
             pending.retained_cursors.cover_later_versions();
         }
@@ -85,10 +93,11 @@ impl LockedSession<'_> {
     }
 
     /// For a session that the process leaves without ending it. Counts what goes with the process.
-    pub fn discard_unstored(&mut self, turn: &Turn<'_>) {
-        let queued = self.state.pending.as_ref().map_or(0, |pending| pending.queue.unstored());
-        let is_lost = |exchange: &&Exchange| !exchange.is_recorded && exchange.phase != Phase::AwaitingPubComp;
-        self.discard(Discard::SessionEnded, queued + self.state.inflight.iter().filter(is_lost).count() as u64, turn);
+    pub fn discard_unstored(&mut self, turn: &mut Turn<'_>) {
+        let unrecorded = self.state.inflight.iter().filter(|exchange| !exchange.is_recorded && exchange.is_owed());
+        let mut all = Vec::from_iter(unrecorded.map(|exchange| exchange.lost(self.session.id)));
+        all.extend(self.state.pending.iter_mut().flat_map(|pending| pending.queue.take_unstored()).map(Lost::InMemory));
+        all.into_iter().for_each(|lost| self.discard().lost(Discard::SessionEnded, lost, turn));
     }
 
     /// Discards all that is left. The session must have no subscriptions by now.
@@ -97,11 +106,16 @@ impl LockedSession<'_> {
         let queue = self.state.pending.take().map(|pending| pending.queue).unwrap_or_default();
         let (queued, inflight) = (queue.amount(), std::mem::take(&mut self.state.inflight));
         // A back end that manages queues counts the entries that it has, or gives them to another member of their group.
-        let counts_stored = !turn.backend.manages_queues();
-        let unreceived = inflight.iter().filter(|exchange| exchange.phase != Phase::AwaitingPubComp);
-        let lost = unreceived.filter(|exchange| counts_stored || exchange.lsn.is_none()).count() as u64
-            + if counts_stored { queued.count } else { queue.unstored() };
-        self.discard(Discard::SessionEnded, lost, turn);
+        let (counts_stored, mut all) = (!turn.backend.manages_queues(), Vec::new());
+        let unreceived =
+            inflight.iter().filter(|exchange| exchange.is_owed() && (counts_stored || exchange.lsn.is_none()));
+        unreceived.for_each(|exchange| exchange.lost(self.session.id).add_to(&mut all));
+        if counts_stored {
+            all.extend(queue.into_lost(self.session.id));
+        } else {
+            all.push(Lost::Counted(queue.unstored()));
+        }
+        all.into_iter().for_each(|lost| self.discard().lost(Discard::SessionEnded, lost, turn));
         if let Some(store) = turn.env.store.as_ref().filter(|_| self.state.stored) {
             store.consumers.remove(&self.session.id);
             turn.record(&Record::End { session: self.session.id }, Urgency::Now);
@@ -130,6 +144,10 @@ impl LockedSession<'_> {
                 StoredExchange::Retained(exchange) => {
                     let resend_from = ResendFrom::Retained(exchange.message());
                     (exchange.key().metadata, None, Resend::ready(None, exchange.options.clone(), resend_from))
+                }
+                StoredExchange::Replayed(exchange) => {
+                    let StoredReplayedExchange { options, stream, offset, metadata } = *exchange;
+                    (metadata, None, Resend::ready(None, options, ResendFrom::Stream(stream, offset)))
                 }
                 StoredExchange::Copy(Delivery { message, options }, from) => {
                     let metadata = message.view().metadata();

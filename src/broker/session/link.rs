@@ -47,6 +47,7 @@ pub(super) struct Link {
     batch_size: u32,
     /// The socket is full, so new messages are no reason to wake the connection.
     pub blocked: bool,
+    pub is_publisher: bool,
     pub eviction: Option<Eviction>,
     /// The connection's task, and whether that has to be woken to see what is new.
     pub waiter: Option<Waiter>,
@@ -80,6 +81,7 @@ impl Link {
             outbox: Outbox::default(),
             batch_size: 0,
             blocked: false,
+            is_publisher: false,
             eviction: None,
             waiter: None,
             is_asleep: false,

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::inflight::Exchange;
 use super::state::LockedSession;
+use crate::broker::discarding::Lost;
 use crate::broker::journal::{Lsn, SessionId};
 use crate::broker::queue::Steps;
-use crate::mqtt::{Message, Metadata, QoS};
+use crate::mqtt::{Delivery, Message, Metadata, QoS};
 
 /// A message that has left its group's queue and that no member has: it has been given back, or set aside.
 pub struct GroupMessage {
@@ -15,6 +16,19 @@ pub struct GroupMessage {
     pub metadata: Metadata,
     /// Absent if only the store has it.
     pub message: Option<Message>,
+}
+
+impl GroupMessage {
+    /// Where it can be had if it is discarded.
+    pub fn lost(&self, group: SessionId) -> Lost {
+        let in_memory = |message: &Message| {
+            Lost::InMemory(Delivery { message: message.clone(), options: message.view().as_published() })
+        };
+        self.lsn
+            .map(|lsn| Lost::stored_at(group, lsn))
+            .or_else(|| self.message.as_ref().map(in_memory))
+            .unwrap_or(Lost::Counted(1))
+    }
 }
 
 impl LockedSession<'_> {

@@ -8,9 +8,10 @@ use super::burst::Burst;
 use super::inflight::{Exchange, FromGroup, Phase, Resend, ResendFrom};
 use super::link::Eviction;
 use super::outbox::Outbox;
+use super::replay_cursor::ReplayCursor;
 use super::state::{Lifetime, LockedSession, SessionState};
 use crate::broker::consumer::Consumer;
-use crate::broker::journal::{Amount, CommitPoint, Fetched, Lsn, RetainedKey, SessionId, Step};
+use crate::broker::journal::{Amount, CommitPoint, Fetched, Lsn, RetainedKey, SessionId, Step, StreamId};
 use crate::broker::queue::{Discarded, Persistence, QuotaExceeded, SpaceNeeded};
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::{PacketType, ReasonCode};
@@ -25,6 +26,8 @@ pub enum MessageSource<'a> {
     /// The session's own queue in the store.
     Stored(Lsn),
     Retained(&'a Message),
+    /// The entry at this offset of a stream.
+    Stream(StreamId, u64),
     Shared {
         group: SessionId,
         /// Where the group's queue has it in the store, if it does.
@@ -55,7 +58,7 @@ pub struct Output {
     pub has_more: bool,
     /// More can be sent after this commit.
     pub awaited_commit: Option<CommitPoint>,
-    /// There are retained messages to send, or groups to call on.
+    /// There are retained messages to send, streams to read or groups to call on.
     pub has_other_sources: bool,
 }
 
@@ -108,7 +111,10 @@ impl LockedSession<'_> {
             self.flush(turn);
             output.awaited_commit = self.awaited_commit(turn);
             output.has_other_sources = self.state.pending.as_ref().is_some_and(|pending| {
-                !pending.retained_cursors.is_empty() || !pending.waiting_groups.is_empty() || pending.has_declined
+                !pending.retained_cursors.is_empty()
+                    || !pending.waiting_groups.is_empty()
+                    || pending.has_declined
+                    || pending.replays.iter().any(ReplayCursor::wants_page)
             });
             self.shrink();
         }
@@ -143,7 +149,7 @@ impl LockedSession<'_> {
         } else if options.qos == QoS::AtMostOnce {
             let link = self.state.link.as_mut().ok_or(Discard::Offline);
             if let Err(reason) = link.and_then(|link| link.offer(routed, options, turn)) {
-                self.discard(reason, 1, turn);
+                self.discard().count_on(reason, routed.message.topic, turn);
             }
         } else if self.can_send_at_once() {
             self.send(routed, options, MessageSource::Memory, turn);
@@ -195,7 +201,7 @@ impl LockedSession<'_> {
         if routed.message.qos == QoS::AtMostOnce
             && let Err(exceeded) = self.admits(SpaceNeeded::of(&routed.message, turn), turn)
         {
-            self.discard_over_quota(exceeded, &routed.message, turn);
+            self.discard_over_quota(exceeded, &routed.message, options, turn);
             return Persistence::Unneeded;
         }
         let at_least = self.min_persistence();
@@ -220,7 +226,7 @@ impl LockedSession<'_> {
     }
 
     #[inline]
-    fn wake(&mut self, turn: &mut Turn<'_>) {
+    pub fn wake(&mut self, turn: &mut Turn<'_>) {
         if let Some(link) = &mut self.state.link {
             link.wake(turn);
         }
@@ -240,8 +246,8 @@ impl LockedSession<'_> {
     }
 
     /// Counts what the queue has discarded. Returns whether there was anything.
-    fn count_discarded(&mut self, discarded: Discarded, turn: &Turn<'_>) -> bool {
-        discarded.by_reason().map(|(reason, count)| self.discard(reason, count, turn)).count() > 0
+    fn count_discarded(&mut self, discarded: Discarded, turn: &mut Turn<'_>) -> bool {
+        discarded.into_iter().map(|(reason, lost)| self.discard().lost(reason, lost, turn)).count() > 0
     }
 
     pub(super) fn schedule_sweep(&mut self, turn: &Turn<'_>) {
@@ -269,8 +275,8 @@ impl LockedSession<'_> {
     pub(super) fn fill_outbox(&mut self, turn: &mut Turn<'_>) -> bool {
         self.send_unsent(turn);
         let mut budget = FILL_LIMIT;
-        // The queue and the QoS 0 overflow take turns, so that neither starves.
-        while budget > 0 && (self.send_from_queue(turn) | self.send_from_overflow(turn)) {
+        // The queue, the QoS 0 overflow and the streams take turns, so that none starves.
+        while budget > 0 && (self.send_from_queue(turn) | self.send_from_overflow(turn) | self.send_from_stream(turn)) {
             budget -= 1;
         }
         self.maintain(turn);
@@ -302,11 +308,11 @@ impl LockedSession<'_> {
         turn: &mut Turn<'_>,
     ) {
         if routed.message.is_expired(turn.now) {
-            self.discard(Discard::Expired, 1, turn); // [MQTT-3.3.2-5]
+            self.discard().message(Discard::Expired, &routed.message, options, turn); // [MQTT-3.3.2-5]
         } else if self.may_read(routed.message.topic()) {
             self.send(routed, options, source, turn);
         } else if !matches!(source, MessageSource::Stored(lsn) if self.decline(lsn)) {
-            self.deny(routed.message.topic(), turn);
+            self.deny(&routed.message, options, turn);
         }
     }
 
@@ -319,8 +325,13 @@ impl LockedSession<'_> {
         source: MessageSource<'_>,
         turn: &mut Turn<'_>,
     ) {
-        if let Err(reason) = self.try_send(routed, options, source, turn) {
-            self.discard(reason, 1, turn);
+        match (self.try_send(routed, options, source, turn), source) {
+            (Ok(()), _) => {}
+            // The message stays where it is.
+            (Err(reason), MessageSource::Retained(_) | MessageSource::Stream(..)) => {
+                self.discard().count_on(reason, routed.message.topic, turn)
+            }
+            (Err(reason), _) => self.discard().message(reason, &routed.message, options, turn),
         }
     }
 
@@ -357,21 +368,25 @@ impl LockedSession<'_> {
                 (state.journaled || (has_durable_members && phase == Phase::AwaitingPubAck), lsn)
             }
             MessageSource::Stored(lsn) => (state.journaled, Some(lsn)),
-            MessageSource::Memory | MessageSource::Retained(_) => (state.journaled, None),
+            MessageSource::Memory | MessageSource::Retained(_) | MessageSource::Stream(..) => (state.journaled, None),
         };
         // The store keeps an entry that has left its queue only for an exchange that it knows of.
         let lsn = lsn.filter(|_| is_recorded);
         let is_resent = !on_wire || lifetime != Lifetime::Connection;
+        // Even a message that is never resent may become a dead letter.
+        let is_kept = || is_resent || turn.env.dead_letters.are_on();
         let resend_from = match source {
             MessageSource::Shared { group, .. } if is_returnable || is_recorded => {
                 let expiry = routed.message.expiry;
                 Some(ResendFrom::Shared(FromGroup { group, expiry, is_declined: false }))
             }
             MessageSource::Retained(message) => is_resent.then(|| ResendFrom::Retained(WeakMessage::of(message))),
-            _ => (!on_wire || (is_resent && lsn.is_none())).then_some(ResendFrom::Own),
+            MessageSource::Stream(stream, offset) => is_resent.then_some(ResendFrom::Stream(stream, offset)),
+            _ => (!on_wire || (lsn.is_none() && is_kept())).then_some(ResendFrom::Own),
         };
         let resend = resend_from.map(|resend_from| {
-            let is_elsewhere = matches!(resend_from, ResendFrom::Retained(_)) || (on_wire && lsn.is_some());
+            let is_stored = lsn.is_some() || matches!(resend_from, ResendFrom::Stream(..));
+            let is_elsewhere = matches!(resend_from, ResendFrom::Retained(_)) || (on_wire && is_stored);
             let message = (!is_elsewhere).then(|| routed.keep(&turn.env.budget));
             let awaited_commit = (!awaits_commit).then_some(CommitPoint(0));
             Box::new(Resend { message, options: options.clone(), resend_from, awaited_commit })
@@ -405,16 +420,25 @@ impl LockedSession<'_> {
                 self.state.inflight.update(index, |exchange| (exchange.on_wire, exchange.resend) = (true, None));
                 return AckOutcome::Release;
             }
-            (PacketType::PubAck, Some(Phase::AwaitingPubAck | Phase::Restored))
+            (PacketType::PubAck, Some(Phase::AwaitingPubAck | Phase::Restored | Phase::Dropped))
             | (PacketType::PubRec, Some(Phase::AwaitingPubRec | Phase::Restored))
             | (PacketType::PubComp, Some(Phase::AwaitingPubComp)) => {}
             _ => return AckOutcome::OutOfTurn,
         }
-        self.finish(index);
-        if reason.is_failure() && kind != PacketType::PubComp {
-            self.discard(Discard::Rejected, 1, turn); // [MQTT-4.4.0-2] [MQTT-4.8.2-6]
+        if reason.is_failure() {
+            self.discard_exchange(index, Discard::Rejected, turn); // [MQTT-4.4.0-2] [MQTT-4.8.2-6]
         }
+        self.finish(index);
         AckOutcome::Done
+    }
+
+    /// Discards the message of an exchange, if that is still owed. The caller ends the exchange.
+    #[cold]
+    pub(super) fn discard_exchange(&mut self, index: usize, reason: Discard, turn: &mut Turn<'_>) {
+        if let Some(lost) = self.state.inflight.get(index).filter(|it| it.is_owed()).map(|it| it.lost(self.session.id))
+        {
+            self.discard().lost(reason, lost, turn);
+        }
     }
 
     #[inline(always)]
@@ -459,6 +483,7 @@ fn sent<'a>(
         MessageSource::Stored(lsn) => Step::SentEntry { id, lsn, metadata },
         MessageSource::Shared { group, lsn: Some(lsn), .. } => Step::SentShared { id, options, group, lsn, metadata },
         MessageSource::Shared { group, .. } => Step::SentCopy { id, options, group: Some(group), message },
+        MessageSource::Stream(stream, offset) => Step::SentReplayed { id, options, stream, offset, metadata },
         MessageSource::Retained(_) if !turn.is_format_1() => {
             Step::SentRetained { id, options, key: RetainedKey::of(&message) }
         }

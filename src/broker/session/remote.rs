@@ -107,7 +107,7 @@ impl LockedSession<'_> {
         // The pipeline checks the room only for messages above QoS 0.
         let is_unchecked = options.qos.min(routed.message.qos) == QoS::AtMostOnce;
         if is_unchecked && !QuotaExceeded::fits_in_backend(&self.session.client_id, &routed.message, turn) {
-            self.discard(Discard::OverQuota, 1, turn);
+            self.discard().count_on(Discard::OverQuota, routed.message.topic, turn);
             Persistence::Unneeded
         } else if self.state.holder.is_some() {
             Persistence::Durable
@@ -129,7 +129,7 @@ impl LockedSession<'_> {
         } else if message.qos == QoS::AtMostOnce
             && !QuotaExceeded::fits_in_backend(&self.session.client_id, message, turn)
         {
-            self.discard(Discard::OverQuota, 1, turn);
+            self.discard().count_on(Discard::OverQuota, message.topic, turn);
         } else {
             return Persistence::Durable;
         }
@@ -148,7 +148,7 @@ impl LockedSession<'_> {
         if let Some(holder) = self.state.holder
             && let Err(reason) = turn.backend.forward((holder, self.session.id), options, messages)
         {
-            self.discard(reason, count, turn);
+            self.discard().count(reason, count, turn);
         }
     }
 }

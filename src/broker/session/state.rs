@@ -1,7 +1,7 @@
 //! What a session holds, and what can be seen of it.
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -10,16 +10,18 @@ use parking_lot::{Mutex, MutexGuard};
 use super::bridge_output::BridgeOutput;
 use super::cursor::RetainedCursors;
 use super::inbound::InboundIds;
-use super::inflight::{Inflight, Phase};
+use super::inflight::Inflight;
 use super::link::{Eviction, Link, TopicRewrite};
 use super::outbox::Outbox;
+use super::replay_cursor::ReplayCursor;
 use crate::auth::Principal;
 use crate::base::Waiter;
+use crate::broker::discarding::Addressee;
 use crate::broker::environment::Environment;
 use crate::broker::journal::{Amount, Lsn, NodeId, Readers, SessionId, Step, Urgency};
 use crate::broker::queue::{Backlog, Queue, QuotaExceeded, Steps};
 use crate::broker::turn::Turn;
-use crate::mqtt::{BRIDGE_ID_PREFIX, MessageRef, QoS};
+use crate::mqtt::{BRIDGE_ID_PREFIX, DeliveryOptions, MessageRef, QoS};
 use crate::observe::{ConnectionInfo, Discard, DiscardCounts};
 
 /// The same object whether its client is online or not.
@@ -77,6 +79,10 @@ pub(super) struct PendingWork {
     pub queue: Queue,
     pub inbound: InboundIds,
     pub retained_cursors: RetainedCursors,
+    /// Its subscriptions to streams. They take turns, and the first is next.
+    pub replays: VecDeque<ReplayCursor>,
+    /// A request for entries of a stream that are to be resent is with the store.
+    pub is_reading_resends: bool,
     /// The Shared Subscriptions that had a message when this session had no room for it.
     pub waiting_groups: BTreeSet<SessionId>,
     /// There are messages in flight that the client may not read, for their groups to take back.
@@ -179,7 +185,7 @@ impl LockedSession<'_> {
     pub fn backlog(&self) -> Backlog {
         let queued = self.state.pending.as_ref().map(|pending| pending.queue.backlog()).unwrap_or_default();
         let mut backlog = Backlog { in_flight: self.state.inflight.len(), ..queued };
-        for exchange in self.state.inflight.iter().filter(|exchange| exchange.phase != Phase::AwaitingPubComp) {
+        for exchange in self.state.inflight.iter().filter(|exchange| exchange.is_owed()) {
             backlog.unacknowledged.add(Amount::one(exchange.size as usize));
             // The first release did not store when a message in flight was received.
             let received = Some(exchange.received).filter(|_| exchange.size > 0);
@@ -223,22 +229,33 @@ impl LockedSession<'_> {
         }
     }
 
-    /// Counts a message that `exceeded` kept out of the queue, and whose publisher cannot be refused.
-    #[cold]
-    pub fn discard_over_quota(&mut self, exceeded: QuotaExceeded, message: &MessageRef<'_>, turn: &Turn<'_>) {
-        self.discard_with_example(Discard::OverQuota, || exceeded.example(message), turn);
-    }
-
-    pub fn discard(&mut self, reason: Discard, messages: u64, turn: &Turn<'_>) {
-        turn.observers.discards.count(&mut self.state.discards, &self.session.client_id, reason, messages);
-    }
-
-    /// Counts one message. `example` describes it for the log, unless there is one for that reason already.
-    pub fn discard_with_example(&mut self, reason: Discard, example: impl FnOnce() -> String, turn: &Turn<'_>) {
-        self.discard(reason, 1, turn);
-        if let Some(counts) = &self.state.discards {
-            counts.set_example(reason, example);
+    /// Notes that the client is known to publish, and so may have no need to subscribe.
+    pub fn note_publisher(&mut self) {
+        if let Some(link) = &mut self.state.link {
+            link.is_publisher = true;
         }
+    }
+
+    pub fn is_publisher(&self) -> bool {
+        self.state.link.as_ref().is_some_and(|link| link.is_publisher)
+    }
+
+    /// Discards a message that `exceeded` kept out of the queue, and whose publisher cannot be refused.
+    #[cold]
+    pub fn discard_over_quota(
+        &mut self,
+        exceeded: QuotaExceeded,
+        message: &MessageRef<'_>,
+        options: &DeliveryOptions,
+        turn: &mut Turn<'_>,
+    ) {
+        self.discard().message(Discard::OverQuota, message, options, turn);
+        self.discard().set_example(Discard::OverQuota, || exceeded.example(message));
+    }
+
+    #[inline]
+    pub fn discard(&mut self) -> Addressee<'_> {
+        Addressee { name: &self.session.client_id, counts: &mut self.state.discards }
     }
 
     #[inline]
@@ -264,6 +281,7 @@ impl LockedSession<'_> {
         let Some(pending) = &mut self.state.pending else { return };
         let session = self.session.id;
         pending.queue.add_progress(session, &mut pending.steps);
+        pending.replays.iter_mut().for_each(|cursor| cursor.add_progress(&mut pending.steps));
         if pending.steps.is_empty() {
             return;
         }
@@ -279,10 +297,25 @@ impl LockedSession<'_> {
     pub(super) fn shrink(&mut self) {
         let has_unsent = self.state.inflight.unsent() > 0;
         self.state.pending.take_if(|pending| {
-            let PendingWork { queue, inbound, retained_cursors, waiting_groups, has_declined, returnable, steps } =
-                &**pending;
+            let PendingWork {
+                queue,
+                inbound,
+                retained_cursors,
+                waiting_groups,
+                replays,
+                is_reading_resends,
+                has_declined,
+                returnable,
+                steps,
+            } = &**pending;
+            let reads_streams = !replays.is_empty() || *is_reading_resends;
             let owes_groups = !waiting_groups.is_empty() || *has_declined || (has_unsent && !returnable.is_empty());
-            queue.is_idle() && inbound.is_empty() && retained_cursors.is_empty() && !owes_groups && steps.is_empty()
+            queue.is_idle()
+                && inbound.is_empty()
+                && retained_cursors.is_empty()
+                && !reads_streams
+                && !owes_groups
+                && steps.is_empty()
         });
     }
 }

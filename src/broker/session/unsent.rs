@@ -81,8 +81,12 @@ impl LockedSession<'_> {
 
     /// Discards an exchange that can no longer be sent. If it may be of QoS 2, the client may have it from an earlier
     /// connection, and would take the next message under its identifier for a repeat. So the client is sent PUBREL.
-    fn abandon(&mut self, index: usize, reason: Discard, turn: &mut Turn<'_>) {
-        self.discard(reason, 1, turn);
+    pub(super) fn abandon(&mut self, index: usize, reason: Discard, turn: &mut Turn<'_>) {
+        self.discard_exchange(index, reason, turn);
+        self.end_unsent(index, turn);
+    }
+
+    pub(super) fn end_unsent(&mut self, index: usize, turn: &mut Turn<'_>) {
         let exchange = self.state.inflight.get(index);
         if exchange.is_none_or(|exchange| !exchange.dup || exchange.phase == Phase::AwaitingPubAck) {
             return drop(self.finish(index));
@@ -113,6 +117,10 @@ impl LockedSession<'_> {
         if self.state.pending.as_ref().is_some_and(|pending| pending.queue.is_fetching()) || !self.is_online() {
             return;
         }
+        let in_stream = self.unsent().next().filter(|exchange| exchange.is_unloaded()).and_then(Exchange::stream_entry);
+        if let Some((stream, offset)) = in_stream {
+            return self.read_resends(stream, offset, turn);
+        }
         let owner = self.session.id;
         let queue_of = |exchange: &Exchange| exchange.shared().map_or(owner, |shared| shared.group);
         let Some(queue) = self.unsent().next().filter(|exchange| exchange.is_unloaded()).map(queue_of) else { return };
@@ -132,7 +140,8 @@ impl LockedSession<'_> {
             let wanted = |lsn: &Lsn| *lsn <= fetched.through && positions.binary_search(lsn).is_ok();
             if let Some(lsn) = exchange.lsn.filter(wanted).filter(|_| !exchange.on_wire) {
                 let Ok(found) = fetched.entries.binary_search_by_key(&lsn, |(lsn, _)| *lsn) else {
-                    self.abandon(index, Discard::Missing, turn);
+                    self.discard().count(Discard::Missing, 1, turn);
+                    self.end_unsent(index, turn);
                     continue;
                 };
                 let delivery = &fetched.entries[found].1;

@@ -25,13 +25,13 @@ impl LockedGroup<'_> {
         } else if !must_wait && !is_above_qos_0 {
             self.send_to_next_reader(routed, options, turn);
         } else if !is_above_qos_0 && !QuotaExceeded::fits_in_backend(&self.group.filter, &routed.message, turn) {
-            self.discard(Discard::OverQuota, 1, turn);
+            self.discard().count_on(Discard::OverQuota, routed.message.topic, turn);
         } else {
             let readers = self.readers(routed.message.topic(), turn);
             if readers.reader.is_some() {
                 return Some(readers);
             }
-            self.discard(Discard::Denied, 1, turn);
+            self.discard().count_on(Discard::Denied, routed.message.topic, turn);
         }
         None
     }

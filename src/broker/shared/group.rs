@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::members::Members;
 use super::set_aside::{ReservedFor, SetAside};
 use crate::broker::consumer::Consumer;
+use crate::broker::discarding::Addressee;
 use crate::broker::environment::Environment;
 use crate::broker::journal::{Amount, Fetched, Lsn, Record, SessionId, Step, Urgency};
 use crate::broker::queue::{
@@ -87,7 +88,8 @@ impl Consumer for Group {
         let discarded = group.state.waiting.queue.handle_fetched(&mut fetched, has_online_member, turn);
         group.count_discarded(discarded, turn);
         for missing in group.state.waiting.set_aside.handle_fetched(fetched) {
-            group.discard_set_aside(&missing, Discard::Missing, turn);
+            group.state.waiting.note_removed(self.id, &missing);
+            group.discard().count(Discard::Missing, 1, turn);
         }
         group.hand_out_waiting(turn);
         group.unload_if_all_offline();
@@ -190,9 +192,13 @@ impl LockedGroup<'_> {
     /// Discards what a group without members holds.
     pub fn end(&mut self, turn: &mut Turn<'_>) {
         let queued = self.backlog().queued;
-        self.state.waiting = WaitingMessages::default();
+        let (id, mut all) = (self.group.id, Vec::new());
+        let WaitingMessages { queue, set_aside, .. } = std::mem::take(&mut self.state.waiting);
+        set_aside.iter().for_each(|aside| aside.lost(id).add_to(&mut all));
         self.state.offline_holders.clear();
-        self.discard(Discard::SessionEnded, queued.count, turn);
+        all.into_iter()
+            .chain(queue.into_lost(id))
+            .for_each(|lost| self.discard().lost(Discard::SessionEnded, lost, turn));
         turn.env.sweeps.cancel(self.group.id);
         if let Some(store) = turn.env.store.as_ref().filter(|_| self.state.stored) {
             store.consumers.remove(&self.group.id);
@@ -258,13 +264,11 @@ impl LockedGroup<'_> {
         queue.admits(self.min_persistence(turn), need, set_aside.amount().bytes, turn)
     }
 
-    /// Counts a message that `exceeded` kept out of the queue, and whose publisher cannot be refused.
+    /// Discards a message that `exceeded` kept out of the queue, and whose publisher cannot be refused.
     #[cold]
-    pub fn discard_over_quota(&mut self, exceeded: QuotaExceeded, message: &MessageRef<'_>, turn: &Turn<'_>) {
-        self.discard(Discard::OverQuota, 1, turn);
-        if let Some(counts) = &self.state.discards {
-            counts.set_example(Discard::OverQuota, || exceeded.example(message));
-        }
+    pub fn discard_over_quota(&mut self, exceeded: QuotaExceeded, message: &MessageRef<'_>, turn: &mut Turn<'_>) {
+        self.discard().message(Discard::OverQuota, message, &message.as_published(), turn);
+        self.discard().set_example(Discard::OverQuota, || exceeded.example(message));
     }
 
     /// Keeps the group within its quota, fetches what is needed next, and records what has changed.
@@ -289,7 +293,7 @@ impl LockedGroup<'_> {
         }
     }
 
-    fn limit_set_aside(&mut self, turn: &Turn<'_>) {
+    fn limit_set_aside(&mut self, turn: &mut Turn<'_>) {
         let storage = &turn.settings.storage;
         if storage.overflow != Overflow::DropOldest {
             return;
@@ -324,17 +328,18 @@ impl LockedGroup<'_> {
     }
 
     /// Discards a message that has been taken from those that were set aside.
-    fn discard_set_aside(&mut self, aside: &GroupMessage, reason: Discard, turn: &Turn<'_>) {
+    fn discard_set_aside(&mut self, aside: &GroupMessage, reason: Discard, turn: &mut Turn<'_>) {
+        let lost = aside.lost(self.group.id);
+        self.discard().lost(reason, lost, turn);
         self.state.waiting.note_removed(self.group.id, aside);
-        self.discard(reason, 1, turn);
     }
 
-    fn count_discarded(&mut self, discarded: Discarded, turn: &Turn<'_>) {
-        discarded.by_reason().for_each(|(reason, count)| self.discard(reason, count, turn));
+    fn count_discarded(&mut self, discarded: Discarded, turn: &mut Turn<'_>) {
+        discarded.into_iter().for_each(|(reason, lost)| self.discard().lost(reason, lost, turn));
     }
 
-    pub(super) fn discard(&mut self, reason: Discard, messages: u64, turn: &Turn<'_>) {
-        turn.observers.discards.count(&mut self.state.discards, &self.group.filter, reason, messages);
+    pub(super) fn discard(&mut self) -> Addressee<'_> {
+        Addressee { name: &self.group.filter, counts: &mut self.state.discards }
     }
 }
 
@@ -352,7 +357,7 @@ impl WaitingMessages {
         }
     }
 
-    fn note_removed(&mut self, group: SessionId, aside: &GroupMessage) {
+    pub(super) fn note_removed(&mut self, group: SessionId, aside: &GroupMessage) {
         if let Some(lsn) = aside.lsn {
             self.steps.push(&Step::Removed { group, lsn });
             self.steps.note_freed(aside.metadata.size);

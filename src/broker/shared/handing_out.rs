@@ -5,7 +5,7 @@ use super::group::{GroupState, LockedGroup, WaitingMessages};
 use crate::broker::journal::{Lsn, SessionId, Step};
 use crate::broker::session::{GroupMessage, LockedSession, MessageSource, Session};
 use crate::broker::turn::Turn;
-use crate::mqtt::{DeliveryOptions, Message, QoS, RoutedMessage};
+use crate::mqtt::{DeliveryOptions, QoS, RoutedMessage};
 use crate::observe::Discard;
 
 impl LockedGroup<'_> {
@@ -33,7 +33,7 @@ impl LockedGroup<'_> {
         if let Some(&GroupMessage { lsn, ref message, .. }) = set_aside.front(None) {
             let Some(message) = message.clone() else { return false };
             let leave = |waiting: &mut WaitingMessages| waiting.pop_set_aside(group, None);
-            self.hand_out(&mut RoutedMessage::owned(&message), &as_published(&message), lsn, turn, leave)
+            self.hand_out(&mut RoutedMessage::owned(&message), &message.view().as_published(), lsn, turn, leave)
         } else if let Some(entry) = queue.front() {
             let (delivery, lsn) = (entry.delivery.clone(), entry.lsn);
             let leave = |waiting: &mut WaitingMessages| drop(waiting.queue.pop());
@@ -86,7 +86,7 @@ impl LockedGroup<'_> {
             (self.group, routed.message.topic(), &mut *self.state);
         if routed.message.is_expired(turn.now) {
             leave(waiting);
-            self.discard(Discard::Expired, 1, turn);
+            self.discard().message(Discard::Expired, &routed.message, published, turn);
             return true;
         }
         let choice = choose(members.rotation(), |index| {
@@ -118,7 +118,7 @@ impl LockedGroup<'_> {
             None if members.is_empty() => return false,
             None => {
                 leave(waiting);
-                self.discard(Discard::Denied, 1, turn);
+                self.discard().message(Discard::Denied, &routed.message, published, turn);
             }
             Some(_) if !holds_up => return false,
             Some(_) if !waiting.can_set_more_aside(turn) => {
@@ -175,7 +175,7 @@ impl LockedGroup<'_> {
             member.session.lock().offer(routed, &options, turn);
         } else {
             let reason = if members.offline_reader(topic, turn).is_some() { Discard::Offline } else { Discard::Denied };
-            self.discard(reason, 1, turn);
+            self.discard().count_on(reason, topic.as_bytes(), turn);
         }
     }
 
@@ -234,10 +234,6 @@ fn give(
             member.flush(turn);
         }
     }
-}
-
-fn as_published(message: &Message) -> DeliveryOptions {
-    DeliveryOptions { qos: message.view().qos, retain: message.view().retain, ..DeliveryOptions::default() }
 }
 
 /// What one group has set aside may take this fraction of `limits.memory`, and these bytes however short memory is. Past

@@ -5,6 +5,7 @@
 
 mod backend_queue;
 mod choice;
+mod contents;
 mod group;
 mod handing_out;
 mod members;

@@ -28,8 +28,8 @@ impl Groups {
             return group.take_from(session, true, turn);
         }
         let (mut member, mut index) = (session.lock(), 0);
-        while member.give_back(id, true, &mut index).is_some() {
-            member.discard(Discard::Denied, 1, turn);
+        while let Some(declined) = member.give_back(id, true, &mut index) {
+            member.discard().lost(Discard::Denied, declined.lost(id), turn);
         }
         member.flush(turn);
     }
@@ -83,10 +83,18 @@ impl LockedGroup<'_> {
 
     /// For a message that the group's queue in the store has never had.
     fn store_returned(&mut self, message: &Message, turn: &mut Turn<'_>) {
-        let mut routed = RoutedMessage::owned(message);
-        let options =
-            DeliveryOptions { qos: QoS::AtLeastOnce, retain: routed.message.retain, ..DeliveryOptions::default() };
-        if self.offer(&mut routed, &options, turn) != Persistence::Unneeded {
+        let options = DeliveryOptions { qos: QoS::AtLeastOnce, ..message.view().as_published() };
+        self.offer_and_record(&mut RoutedMessage::owned(message), options, turn);
+    }
+
+    /// For a message that no other queue gets.
+    pub(super) fn offer_and_record(
+        &mut self,
+        routed: &mut RoutedMessage<'_>,
+        options: DeliveryOptions,
+        turn: &mut Turn<'_>,
+    ) {
+        if self.offer(routed, &options, turn) != Persistence::Unneeded {
             let recipients = [Recipient { session: self.group.id, options }].into_iter().collect();
             turn.stage(&Record::Publish { repeat_guard: None, request: None, recipients, message: routed.message });
         }

@@ -55,6 +55,15 @@ impl SetAside {
         self.lists.get(&reserved_for)?.front()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &GroupMessage> {
+        self.lists.values().flatten()
+    }
+
+    /// Removes the first of [`Self::iter`].
+    pub fn pop_first(&mut self) -> Option<GroupMessage> {
+        self.pop(*self.lists.keys().next()?)
+    }
+
     /// For a message that is about to be pushed for `member`.
     pub fn note_topic(&mut self, member: SessionId, topic: &[u8]) {
         let topics = self.topics.entry(member).or_default();

@@ -29,8 +29,9 @@ pub(super) fn backup(api: &ApiClient, dir: &Path, output: Output) -> Outcome {
     let summary = local::verify(draft.path())?;
     move_files(draft.path(), dir).map_err(failed)?;
     draft.close().and_then(|()| File::open(dir)?.sync_all()).map_err(failed)?;
-    output.show(&summary, |&Summary { bytes, sessions, queued, retained, .. }| {
-        let contents = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
+    output.show(&summary, |&Summary { bytes, sessions, queued, retained, streamed, .. }| {
+        let mut contents = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
+        contents.extend((streamed > 0).then(|| format!(", messages in streams: {streamed}")));
         format!("copied {} to {}, and verified it\n{contents}", ByteSize(bytes), dir.display())
     })
 }

@@ -1,17 +1,17 @@
 //! HTTP over the broker's control socket, for callers that block.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use humantime::format_duration;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::runtime::{Builder, Runtime};
@@ -50,6 +50,10 @@ pub(super) enum CommandError {
     Answer(#[from] serde_json::Error),
     #[error("the broker gave no answer within {}; it may be frozen or very busy, and --timeout waits longer", format_duration(*.0))]
     Timeout(Duration),
+    #[error("the answer was broken off, so it is not whole; the broker's log says why ({0})")]
+    BrokenOff(io::Error),
+    #[error("cannot {0}: {1}")]
+    Standard(&'static str, io::Error),
     #[error("the drain was cancelled")]
     DrainCancelled,
     #[error("the broker has stopped")]
@@ -87,6 +91,22 @@ impl ApiClient {
         self.open(method, path, query)?.into_body().json()
     }
 
+    pub fn post<T: DeserializeOwned>(&self, route: &str, body: &serde_json::Value) -> Result<T> {
+        self.request(Method::POST, &format!("/api/v1/{route}"), body.to_string())?.into_body().json()
+    }
+
+    /// Hands `take` each line of an answer that may be silent for long, until it returns false.
+    pub fn lines(&self, path: &[&str], query: Params<'_>, mut take: impl FnMut(&str) -> Result<bool>) -> Result<()> {
+        let body = self.open(Method::GET, path, query)?.into_body();
+        let mut reader =
+            BufReader::with_capacity(64 * 1024, if self.timeout.is_some() { body } else { body.without_timeout() });
+        let mut line = String::new();
+        while reader.read_line(&mut line).map_err(CommandError::BrokenOff)? > 0 && take(&line)? {
+            line.clear();
+        }
+        Ok(())
+    }
+
     /// Every item of a list, asked for a page at a time.
     pub fn list<T: DeserializeOwned>(&self, name: &str, filter: (&str, Option<&str>)) -> Result<Vec<T>> {
         let (mut all, mut after) = (Vec::new(), None);
@@ -102,21 +122,22 @@ impl ApiClient {
     }
 
     pub fn open(&self, method: Method, path: &[&str], query: Params<'_>) -> Result<Response<BodyReader<'_>>> {
-        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
         let path = Vec::from_iter(path.iter().copied().map(encode)).join("/");
         let query =
             Vec::from_iter(query.iter().filter_map(|&(name, value)| Some(format!("{name}={}", encode(value?)))));
-        self.request(method, &format!("/api/v1/{path}?{}", query.join("&")))
+        self.request(method, &format!("/api/v1/{path}?{}", query.join("&")), String::new())
     }
 
     pub fn check_ready(&self) -> Result<()> {
-        self.request(Method::GET, "/readyz").map(drop)
+        self.request(Method::GET, "/readyz", String::new()).map(drop)
     }
 
-    fn request(&self, method: Method, uri: &str) -> Result<Response<BodyReader<'_>>> {
+    fn request(&self, method: Method, uri: &str, body: String) -> Result<Response<BodyReader<'_>>> {
         let limit = self.timeout.unwrap_or(if method == Method::GET { SHORT_TIMEOUT } else { LONG_TIMEOUT });
-        let request = Request::builder().method(method).uri(uri);
-        let request = request.header("host", "localhost").body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+        let request = Request::builder().method(method).uri(uri).header("content-type", "application/json");
+        let request =
+            request.header("host", "localhost").body(Full::new(Bytes::from(body))).map_err(io::Error::other)?;
         let exchange = async {
             let stream = self.connect().await.map_err(|error| self.explain(error))?;
             let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
@@ -198,3 +219,6 @@ impl Read for BodyReader<'_> {
         (&mut self.unread).reader().read(buffer)
     }
 }
+
+/// A route is matched before it is decoded, and one has a hyphen.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');

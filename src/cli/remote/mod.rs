@@ -3,11 +3,17 @@
 mod backup;
 mod client;
 mod drain;
+mod events;
 mod format;
+mod messages;
+mod publish;
+mod queues;
 mod reload;
 mod retained;
 mod sessions;
 mod status;
+mod streams;
+mod times;
 mod trace;
 mod why;
 
@@ -38,6 +44,18 @@ pub(super) enum Command {
     Sessions(sessions::Options),
     /// List or delete retained messages
     Retained(retained::Options),
+    /// Show the messages that a session or a group holds, or drop some
+    Queue(queues::QueueOptions),
+    /// List the messages that were discarded, or queue them again
+    DeadLetters(queues::DeadLetterOptions),
+    /// List the streams with their readers, or delete the messages of one
+    Streams(streams::Options),
+    /// Show the messages of a stream
+    Replay(streams::ReplayOptions),
+    /// Publish a message
+    Publish(publish::Options),
+    /// Show what happened to all clients
+    Events(events::Options),
     /// Say what happened to a client, or who would get a topic
     Why(why::Options),
     /// Show packets as they pass
@@ -72,6 +90,12 @@ pub(super) fn run(config: &Config, command: Command, timeout: Option<Duration>) 
         Command::Kick { id } => sessions::remove(&api, "clients", &id, "disconnected"),
         Command::Sessions(options) => sessions::sessions(&api, &options),
         Command::Retained(options) => retained::retained(&api, &options),
+        Command::Queue(options) => queues::queue(&api, &options),
+        Command::DeadLetters(options) => queues::dead_letters(&api, &options),
+        Command::Streams(options) => streams::streams(&api, &options),
+        Command::Replay(options) => streams::replay(&api, &options),
+        Command::Publish(options) => publish::publish(&api, options),
+        Command::Events(options) => events::events(&api, &options),
         Command::Why(options) => why::why(&api, &options),
         Command::Trace(options) => trace::trace(&api, &options),
         Command::Reload(options) => reload::reload(&api, &options),

@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 
 use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
-use super::sessions;
-use crate::admin::api::{BridgeStatus, ClusterStatus, Problem, Status, WaitingFor};
+use super::{sessions, streams};
+use crate::admin::api::{BridgeStatus, ClusterStatus, DeadLetterCounts, Problem, Status, WaitingFor};
 use crate::base::format_age;
 use crate::cli::output::Exit;
 use crate::cli::table::{TextTable, counts, oldest_clause, or_dash};
@@ -75,6 +75,12 @@ fn summary(status: &Status) -> String {
     table.field("Memory", format!("{resident} resident; messages take {used} of {limit}"));
     let [size, limit] = [store.size_bytes, store.limit_bytes].map(ByteSize);
     table.field("Store", format!("{}, {}, {size} of {limit}", store.health, store.durability));
+    for stream in &status.streams {
+        table.field("Stream", format!("{}: {} messages, {}", stream.name, stream.messages, streams::usage(stream)));
+    }
+    if let Some(DeadLetterCounts { kept, not_kept, .. }) = status.dead_letters {
+        table.field("Dead letters", format!("{kept} kept since the start, and {not_kept} that there was no room for"));
+    }
     for bridge @ BridgeStatus { name, state, url, queued_messages, .. } in &status.bridges {
         let (since, oldest) = (format_age(bridge.since_seconds), format_age(bridge.oldest_queued_seconds));
         let text = format!("{name} ({url}): {state} for {since}; {queued_messages} queued, the oldest for {oldest}");

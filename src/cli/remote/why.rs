@@ -2,9 +2,10 @@
 
 use super::client::ApiClient;
 use super::format::{Outcome, Output};
+use super::times::Times;
 use super::{retained, sessions};
 use crate::admin::api::{ClientReport, Finding, TopicReport};
-use crate::cli::table::{TextTable, escaped};
+use crate::cli::table::{TextTable, counts, escaped};
 use crate::mqtt::BRIDGE_ID_PREFIX;
 
 #[derive(clap::Args)]
@@ -17,10 +18,12 @@ pub(in crate::cli) struct Options {
 
 #[derive(clap::Subcommand)]
 enum Subject {
-    /// Show a client's recent events, and say what they mean
+    /// Show a client's events, and say what they mean
     Client {
         /// The client id, or the IP address of a client that never stated one
         id: String,
+        #[command(flatten)]
+        times: Times,
     },
     /// Say who would receive a topic, who would not and by which rule, and what is retained
     Topic { topic: String },
@@ -28,7 +31,9 @@ enum Subject {
 
 pub(super) fn why(api: &ApiClient, Options { subject, output }: &Options) -> Outcome {
     match subject {
-        Subject::Client { id } => output.show(&api.get(&["why", "client"], &[("id", Some(id))])?, client),
+        Subject::Client { id, times } => {
+            output.show(&api.get(&["why", "client"], &[&[("id", Some(&**id))], &times.params()[..]].concat())?, client)
+        }
         Subject::Topic { topic: name } => output.show(&api.get(&["why", "topic"], &[("topic", Some(name))])?, topic),
     }
 }
@@ -42,7 +47,13 @@ fn client(report: &ClientReport) -> String {
     }
     let waiting = report.session.iter().map(|session| &session.summary.waiting).find(|waiting| waiting.messages > 0);
     let waiting = waiting.map(|waiting| format!("Waiting: {}\n", sessions::waiting(waiting))).unwrap_or_default();
-    let heading = format!("{}: {state}\n{waiting}", escaped(&report.client_id));
+    let mut heading = format!("{}: {state}\n{waiting}", escaped(&report.client_id));
+    heading.extend(report.last_address.as_ref().map(|address| format!("Last address: {}\n", escaped(address))));
+    heading.extend((!report.discarded.is_empty()).then(|| format!("Discarded: {}\n", counts(&report.discarded))));
+    heading.extend(
+        (report.omitted > 0)
+            .then(|| format!("{} earlier events are left out; `darter events` has all.\n", report.omitted)),
+    );
     sections([heading, timeline.finish(), diagnosis(&report.diagnosis)])
 }
 

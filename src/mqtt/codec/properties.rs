@@ -118,6 +118,10 @@ impl PropertyList {
         }
     }
 
+    pub fn reset_to(&mut self, properties: Properties<'_>) {
+        properties.0.clone_into(&mut self.0);
+    }
+
     pub fn properties(&self) -> Properties<'_> {
         Properties(&self.0)
     }

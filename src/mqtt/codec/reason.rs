@@ -35,6 +35,7 @@ impl ReasonCode {
     pub const QUOTA_EXCEEDED: Self = Self(0x97);
     pub const ADMINISTRATIVE_ACTION: Self = Self(0x98);
     pub const USE_ANOTHER_SERVER: Self = Self(0x9C);
+    pub const SHARED_SUBSCRIPTIONS_NOT_SUPPORTED: Self = Self(0x9E);
     pub const MAXIMUM_CONNECT_TIME: Self = Self(0xA0);
 
     pub fn is_failure(self) -> bool {

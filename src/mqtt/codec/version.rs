@@ -1,6 +1,8 @@
 //! The versions of MQTT, by their Protocol Level.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
     V31 = 3,
     V311 = 4,

@@ -13,6 +13,7 @@ use super::node::Node;
 use super::sizes::PIECE;
 use super::state::{ClusterState, Pointer};
 use crate::base::critical;
+use crate::broker::dispatch::deliver_fetched;
 use crate::broker::journal::{Amount, Fetch, Fetched, Readers, Wanted};
 use crate::broker::routing::{Route, Router};
 use crate::broker::session::Session;
@@ -53,7 +54,11 @@ impl Lookup {
     pub fn deliver(self, state: &Mutex<ClusterState>, router: &Router, turn: &mut Turn<'_>) {
         let Self { fetched, shared, generation } = self;
         let is_current = state.lock().generation(fetched.fetch.queue) == generation;
-        let Some(session) = Session::find(fetched.fetch.owner, turn.env).filter(|_| is_current) else { return };
+        // Otherwise the owner is an operator's look at the queue.
+        let Some(session) = Session::find(fetched.fetch.owner, turn.env) else { return deliver_fetched(fetched, turn) };
+        if !is_current {
+            return;
+        }
         // Nodes that read only format 1 would not understand that a message is returned.
         let shared = if turn.is_format_1() { Vec::new() } else { shared };
         // The log has no topics. So another reader is found here, before the session's lock rules that out.

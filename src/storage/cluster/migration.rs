@@ -40,6 +40,9 @@ pub struct Migrated {
     /// The queued messages, with those in flight.
     pub queued: u64,
     pub retained: u64,
+    /// The streams, which stay behind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub streams_left: Vec<String>,
 }
 
 struct Migration<'a> {
@@ -141,6 +144,8 @@ impl Migration<'_> {
 
     async fn run(&mut self, recovered: &Recovered, retained: &RefCell<RetainedValues>) -> Result {
         none_taken(recovered.sessions.iter().filter(|stored| self.state.borrow().is_claimed(&stored.client_id)))?;
+        let streams = recovered.streams.values().filter(|stored| stored.end > stored.definition.deleted_before);
+        self.counts.streams_left = streams.map(|stored| stored.definition.name.clone()).collect();
         for stored in &recovered.sessions {
             self.session(stored).await?;
         }
@@ -193,7 +198,9 @@ impl Migration<'_> {
         if let Some(login) = stored.login.as_deref().filter(|_| !self.state.borrow().is_format_1()) {
             self.write(&Record::Login { session, login: login.clone() }).await?;
         }
-        for (filter, options) in &stored.subscriptions {
+        // A cluster has no streams, so neither they nor the cursors in them are copied.
+        let is_cursor = |filter| stored.replays.binary_search_by_key(&filter, |(replayed, _)| replayed).is_ok();
+        for (filter, options) in stored.subscriptions.iter().filter(|(filter, _)| !is_cursor(filter)) {
             self.write(&Record::Subscribe { session, filter, options: *options }).await?;
         }
         for &id in &stored.inbound {
@@ -213,7 +220,7 @@ impl Migration<'_> {
                     retained.message().upgrade().map(|message| Delivery { message, options: retained.options.clone() })
                 }
                 StoredExchange::Copy(delivery, _) => Some(delivery.clone()),
-                StoredExchange::Released => None,
+                StoredExchange::Released | StoredExchange::Replayed(_) => None,
             };
             self.counts.queued += u64::from(delivery.is_some());
             let step = delivery.as_ref().map_or(Step::Released { id }, |Delivery { message, options }| {

@@ -1,6 +1,6 @@
 //! The archive: everything behind the open log. It serves fetches, makes checkpoints and reclaims space.
 //!
-//! A sealed log is first replayed into a checkpoint. From then on only its messages matter: it becomes a segment, by
+//! A sealed log first has the entries of streams copied out, and is then replayed into a checkpoint. From then on only its messages matter: it becomes a segment, by
 //! having an index appended, or is found to be unused. Files that are mostly unused are merged into new segments.
 //! All this is done in steps of about one file, so that fetches are served in between.
 
@@ -25,6 +25,7 @@ use super::recovery::Checkpoint;
 use super::segment::{self, Segment, SegmentWriter};
 use super::shared_state::SharedState;
 use super::space::{RECLAIM_INTERVAL, SinceCheckpoint};
+use super::streams::Sealer;
 use crate::base::{Budget, Timestamp};
 use crate::broker::journal::{Fetch, Fetched, Health, Journal, Lsn};
 use crate::broker::retained::Retained;
@@ -35,6 +36,7 @@ pub struct Archive {
     retained: Arc<RwLock<Retained>>,
     shared: Arc<Mutex<SharedState>>,
     reader: QueueReader,
+    streams: Sealer,
     files: FileSet,
     /// The open log and its end, as the writer last reported them.
     open: (Arc<File>, Cursor),
@@ -71,7 +73,7 @@ impl Archive {
     pub(super) fn new(
         folder: Folder,
         (journal, retained): (Arc<Journal>, Arc<RwLock<Retained>>),
-        shared: Arc<Mutex<SharedState>>,
+        (shared, streams): (Arc<Mutex<SharedState>>, Sealer),
         checkpoint: Checkpoint,
         budget: Budget,
         now: Timestamp,
@@ -83,6 +85,7 @@ impl Archive {
             journal,
             retained,
             shared,
+            streams,
             files: FileSet { slots: Vec::new(), checkpoint: checkpoint.position },
             open: (log, end),
             segment,
@@ -115,8 +118,14 @@ impl Archive {
     pub fn snapshot(&mut self, now: Timestamp) -> Snapshot {
         self.take_sealed_logs(now);
         let checkpoint = Some((FileName::Checkpoint, self.checkpoint.length)).filter(|&(_, length)| length > 0);
-        let closed =
-            self.files.slots.iter().map(|slot| (slot.sealed.name, slot.sealed.length)).chain(checkpoint).collect();
+        let closed = self
+            .files
+            .slots
+            .iter()
+            .map(|slot| (slot.sealed.name, slot.sealed.length))
+            .chain(checkpoint)
+            .chain(self.streams.files())
+            .collect();
         let (log, end) = self.open.clone();
         Snapshot {
             folder: self.folder.clone(),
@@ -129,6 +138,7 @@ impl Archive {
     /// Does one piece of maintenance, and says whether there was any to do.
     pub fn maintain(&mut self, now: Timestamp) -> Result<bool> {
         self.take_sealed_logs(now);
+        self.streams.apply_limits(now)?;
         if now < self.paused_until || Arc::strong_count(&self.snapshot_guard) > 1 {
             return Ok(false);
         }
@@ -189,11 +199,17 @@ impl Archive {
     fn begin(&mut self, now: Timestamp) -> Result<bool> {
         let needs_space = self.journal.health() != Health::Ready;
         let (covered, uncovered) = self.files.split();
+        let sealed_through = self.files.slots.last().map_or(Lsn(0), |slot| slot.sealed.range.last);
+        if self.streams.remove_files(sealed_through, self.journal.stored_bytes(), now)? {
+            return Ok(true);
+        }
+        let first_uncopied = self.streams.first_uncopied_log();
+        let uncovered = &uncovered[..uncovered.partition_point(|slot| slot.sealed.range.first < first_uncopied)];
         // A busy log's last messages are delivered moments later, and then the log need not be read at all.
         let is_due = |slot: &Slot| needs_space || now.since(slot.shelved_at) >= INDEX_DELAY;
         let unindexed = covered.iter().position(|slot| slot.sealed.is_log() && slot.usage.is_none() && is_due(slot));
         let merge = self.files.plan_merge(self.segment, needs_space);
-        let checkpoint = uncovered.last().filter(|_| self.is_checkpoint_due(now));
+        let checkpoint = uncovered.last().filter(|_| self.is_checkpoint_due(uncovered, now));
         let short_of_room = needs_space && now.since(self.paused_until) < PAUSE;
 
         if let Some(run) = merge.clone().filter(|run| self.files.slots[run.clone()].iter().all(Slot::is_unused)) {
@@ -208,18 +224,18 @@ impl Archive {
         } else if let Some(last) = checkpoint {
             self.begin_checkpoint(last.sealed.range.last)?;
         } else {
-            return self.review(needs_space, now);
+            return Ok(self.streams.write_file(sealed_through)? || self.review(needs_space, now)?);
         }
         Ok(true)
     }
 
     /// A checkpoint is worth its cost once it saves twice as much, in replay or in space.
-    fn is_checkpoint_due(&self, now: Timestamp) -> bool {
+    fn is_checkpoint_due(&self, logs: &[Slot], now: Timestamp) -> bool {
         let pause = Duration::from_millis(self.checkpoint.length / URGENT_BYTES_PER_MILLISECOND);
         let age = now.since(self.checkpoint_at);
         let urgent =
             age >= RECLAIM_INTERVAL || ((self.is_checkpoint_wanted || self.reader.has_evicted_index) && age >= pause);
-        urgent || file_set::weight(self.files.split().1) + self.freed >= 2 * self.checkpoint.length
+        urgent || file_set::weight(logs) + self.freed >= 2 * self.checkpoint.length
     }
 
     fn begin_checkpoint(&mut self, through: Lsn) -> Result<()> {

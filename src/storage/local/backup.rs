@@ -34,7 +34,7 @@ impl Snapshot {
             archive.append_data(&mut header, name.to_string(), contents)
         };
         for &(name, length) in &self.closed {
-            append(name, &self.folder.open(name, Access::Read).map_err(io::Error::other)?, length)?;
+            append(name, &self.folder.open_unchecked(name, Access::Read).map_err(io::Error::other)?.0, length)?;
         }
         append(self.open.0, &self.open.1, self.open.2)?;
         archive.into_inner()?.flush()

@@ -12,7 +12,7 @@ use super::error::Result;
 use super::folder::{Appender, File, Folder, HEADER};
 use super::frame::Frames;
 use super::layout::FileName;
-use crate::broker::journal::{Lsn, Record, SessionId, StoredRange};
+use crate::broker::journal::{Lsn, Record, SessionId, StoredRange, StreamId};
 use crate::broker::retained::Retained;
 
 /// One frame of a checkpoint. Frames are labelled with their number, from 1.
@@ -27,6 +27,8 @@ pub enum Item<'a> {
     /// A record that restores some other part of the state.
     Part(#[serde(borrow)] Record<'a>),
     End,
+    /// The offset that a stream's next entry gets. Format 3 adds this.
+    StreamEnd(StreamId, u64),
 }
 
 impl Item<'_> {
@@ -42,6 +44,7 @@ impl Item<'_> {
                 }
             }
             Self::Part(record) => durable.apply(Lsn::default(), record),
+            Self::StreamEnd(stream, end) => durable.streams.entry(*stream).or_default().end = (*end).min(1 << 62),
             Self::End => {}
         }
     }
@@ -98,6 +101,17 @@ impl CheckpointWriter {
     pub fn begin(folder: &Folder, position: Lsn, durable: &DurableState) -> Result<Self> {
         let mut writer = Self { out: folder.create_temporary(FileName::ArchiveTemp)?, items: 0, cursor: Vec::new() };
         writer.write(&Item::Start { position, highest_id: durable.highest_id })?;
+        for (&stream, stored) in &durable.streams {
+            writer.write(&Item::Part(Record::Stream { stream, definition: stored.definition.clone() }))?;
+            writer.write(&Item::StreamEnd(stream, stored.end))?;
+        }
+        for (&number, entries) in &durable.discarded {
+            writer.write(&Item::Part(Record::Discarded { number, entries: Some(entries.clone().into()) }))?;
+        }
+        durable
+            .requeued
+            .ranges()
+            .try_for_each(|offsets| writer.write(&Item::Part(Record::Requeued { offsets, first: 0 })))?;
         for group in durable.groups.values() {
             writer.write(&Item::Owner(Record::Group { group: group.id, filter: &group.filter }, group.queue))?;
             group.dump(|record| writer.write(&Item::Part(record)))?;

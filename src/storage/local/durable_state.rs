@@ -2,25 +2,33 @@
 
 use std::sync::Arc;
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use crate::auth::StoredLogin;
 use crate::base::{Budget, Timestamp};
 use crate::broker::dedup::Requests;
 use crate::broker::journal::{
-    Amount, Description, Lsn, QueueExpiry, Record, RepeatGuard, RetainedKey, SessionId, Step, StoredRange, WillRef,
-    record,
+    Amount, Description, DiscardedEntries, Lsn, OffsetSet, QueueExpiry, Recipient, Record, RepeatGuard, Request,
+    RetainedKey, SessionId, Start, Step, StoredRange, StreamId, WillRef, record,
 };
 use crate::broker::recovered::{
-    StoredExchange, StoredGroup, StoredRetainedExchange, StoredSession, StoredSharedExchange,
+    StoredExchange, StoredGroup, StoredReplayedExchange, StoredRetainedExchange, StoredSession, StoredSharedExchange,
+    StoredStream,
 };
 use crate::broker::retained::Retained;
-use crate::mqtt::{Delivery, Message, Metadata, PacketId, SubscriptionOptions};
+use crate::mqtt::{Delivery, Message, MessageRef, Metadata, PacketId, SubscriptionOptions};
 
 pub struct DurableState {
     pub sessions: HashMap<SessionId, Box<DurableSession>>,
     pub groups: HashMap<SessionId, StoredGroup>,
     pub requests: Requests,
+    pub streams: BTreeMap<StreamId, StoredStream>,
+    /// What is still to be copied to the dead letters, by its number.
+    pub discarded: BTreeMap<u64, DiscardedEntries>,
+    /// The dead letters that have been queued again.
+    pub requeued: OffsetSet,
     /// The highest session id ever seen, so that none is used twice.
     pub highest_id: SessionId,
     /// Bytes of messages that left their queues in the records applied here.
@@ -37,6 +45,9 @@ impl DurableState {
             sessions: HashMap::default(),
             groups: HashMap::default(),
             requests: Requests::default(),
+            streams: BTreeMap::new(),
+            discarded: BTreeMap::new(),
+            requeued: OffsetSet::default(),
             highest_id: SessionId(0),
             freed: 0,
             unresolved: Vec::new(),
@@ -66,21 +77,25 @@ impl DurableState {
             Record::Unsubscribe { session, filter } => self.change(session, |stored| {
                 stored.subscriptions.remove(filter);
                 stored.retained_cursors.remove(filter);
+                stored.replays.remove(filter);
             }),
             Record::Publish { repeat_guard, ref request, ref recipients, ref message } => {
-                if let Some(request) = request {
-                    self.requests.replay(request);
-                }
-                if let Some(repeat_guard) = repeat_guard {
-                    self.apply_receipt(repeat_guard);
-                }
-                for (recipient, position) in recipients.iter().zip(lsn.0..) {
-                    self.highest_id = self.highest_id.max(recipient.session);
-                    if let Some((queue, expiry)) = self.queue_with_expiry(recipient.session) {
-                        queue.push(Lsn(position), message);
-                        expiry.next = expiry.next.min(message.metadata().expires());
-                    }
-                }
+                self.publish(lsn, (repeat_guard, request.as_ref()), recipients, message);
+            }
+            Record::Streamed { repeat_guard, ref request, ref recipients, ref streams, ref entry } => {
+                self.publish(lsn, (repeat_guard, request.as_ref()), recipients, &entry.message);
+                streams.iter().for_each(|&stream| self.streams.entry(stream).or_default().end += 1);
+            }
+            Record::Stream { stream, ref definition } => {
+                self.streams.entry(stream).or_default().definition = definition.clone();
+            }
+            Record::Discarded { number, entries: Some(ref entries) } => {
+                self.discarded.insert(number, DiscardedEntries::clone(entries));
+            }
+            Record::Discarded { number, entries: None } => drop(self.discarded.remove(&number)),
+            Record::Requeued { ref offsets, first } => {
+                self.requeued.insert(offsets.clone());
+                self.requeued.forget_before(first);
             }
             Record::RepeatGuard(repeat_guard) => self.apply_receipt(repeat_guard),
             Record::Request(ref request) => self.requests.replay(request),
@@ -94,6 +109,29 @@ impl DurableState {
             }
             Record::ClusterOp(_) => {}
             Record::Progress { session, steps } => self.progress(session, steps),
+        }
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        lsn: Lsn,
+        (repeat_guard, request): (Option<RepeatGuard>, Option<&Request>),
+        recipients: &[Recipient],
+        message: &MessageRef<'_>,
+    ) {
+        if let Some(request) = request {
+            self.requests.replay(request);
+        }
+        if let Some(repeat_guard) = repeat_guard {
+            self.apply_receipt(repeat_guard);
+        }
+        for (recipient, position) in recipients.iter().zip(lsn.0..) {
+            self.highest_id = self.highest_id.max(recipient.session);
+            if let Some((queue, expiry)) = self.queue_with_expiry(recipient.session) {
+                queue.push(Lsn(position), message);
+                expiry.next = expiry.next.min(message.metadata().expires());
+            }
         }
     }
 
@@ -197,6 +235,7 @@ pub struct DurableSession {
     pub login: Option<Box<StoredLogin>>,
     pub subscriptions: HashMap<Box<str>, SubscriptionOptions>,
     pub retained_cursors: HashMap<Box<str>, Vec<u8>>,
+    replays: BTreeMap<Box<str>, (StreamId, Start)>,
     pub inbound: HashSet<PacketId>,
     /// The outbound exchanges, each with its rank in sending order.
     pub inflight: HashMap<PacketId, (u64, StoredExchange)>,
@@ -239,6 +278,13 @@ impl DurableSession {
                 unresolved.push(exchange.clone());
                 self.send(id, StoredExchange::Retained(exchange));
             }
+            Step::SentReplayed { id, options, stream, offset, metadata } => {
+                self.send(
+                    id,
+                    StoredExchange::Replayed(StoredReplayedExchange { options, stream, offset, metadata }.into()),
+                );
+            }
+            Step::Replaying { filter, stream, from } => drop(self.replays.insert(filter.into(), (stream, from))),
             Step::SentCopy { id, options, group, message } => {
                 let copy = Delivery { message: Message::new(&message, budget), options };
                 self.send(id, StoredExchange::Copy(copy, group));
@@ -294,12 +340,21 @@ impl DurableSession {
             StoredExchange::Retained(retained) => {
                 Step::SentRetained { id, options: retained.options.clone(), key: retained.key() }
             }
+            StoredExchange::Replayed(replayed) => {
+                let StoredReplayedExchange { ref options, stream, offset, metadata } = **replayed;
+                Step::SentReplayed { id, options: options.clone(), stream, offset, metadata }
+            }
             StoredExchange::Copy(copy, group) => {
                 Step::SentCopy { id, options: copy.options.clone(), group: *group, message: copy.message.view() }
             }
             StoredExchange::Released => Step::Released { id },
         });
-        write_steps(session, retained_cursors.chain(exchanges).chain(expiry_step(session, self.queue_expiry)), write)
+        let replays = self.replays.iter().map(|(filter, &(stream, from))| Step::Replaying { filter, stream, from });
+        write_steps(
+            session,
+            retained_cursors.chain(replays).chain(exchanges).chain(expiry_step(session, self.queue_expiry)),
+            write,
+        )
     }
 
     pub fn to_stored(&self, id: SessionId) -> StoredSession {
@@ -317,6 +372,7 @@ impl DurableSession {
             login: self.login.clone(),
             subscriptions: sorted(self.subscriptions.clone()),
             retained_cursors: sorted(self.retained_cursors.clone()),
+            replays: self.replays.clone().into_iter().collect(),
             inbound,
             queue: self.queue,
             queue_expiry: self.queue_expiry,

@@ -75,6 +75,12 @@ impl Folder {
         Ok(File { name, path: self.path(name), ..temporary.file })
     }
 
+    /// Makes a file whose name is all that it says. It needs no room on a full disk.
+    pub fn create_empty(&self, name: FileName) -> Result<()> {
+        self.file(name, Access::Create)?;
+        self.sync()
+    }
+
     /// Removes a temporary file that could not be completed, if it was begun.
     pub fn remove_temporary(&self, temporary: FileName) -> Result<()> {
         match self.remove(temporary) {
@@ -194,6 +200,12 @@ impl Appender {
         self.flush_if_full()
     }
 
+    /// Like [`Self::frame`], for a body that is encoded already.
+    pub fn encoded_frame(&mut self, label: u64, body: &[u8]) -> Result<()> {
+        frame::enclose(self.file.salt, label, &mut self.buffer, |out| out.extend_from_slice(body));
+        self.flush_if_full()
+    }
+
     fn flush_if_full(&mut self) -> Result<()> {
         if self.buffer.len() >= IO_SIZE { self.flush() } else { Ok(()) }
     }
@@ -216,7 +228,7 @@ fn header(version: u32, salt: u32) -> Vec<u8> {
 
 const MAGIC: &[u8; 8] = b"DARTER\r\n";
 /// What new files are written in. Each format adds to the one before, so older files are read as they are.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// The length of a file's header: magic, version, salt and their checksum.
 pub const HEADER: u64 = 20;
 /// How much is read or written at a time. It fits a processor's second-level cache.

@@ -3,6 +3,8 @@
 //! A frame is laid out as in a [`Batch`](crate::broker::journal::Batch): length, checksum, label, body. A record's label is
 //! its position. Other frames use labels that no record has.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
@@ -17,6 +19,11 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// The bytes that it takes in its file.
+    pub fn span(&self) -> Range<u64> {
+        self.end - (FRAME_HEADER + self.body.len()) as u64..self.end
+    }
+
     pub fn decode<T: Deserialize<'a>>(&self) -> Option<T> {
         postcard::from_bytes(self.body).ok()
     }
@@ -91,10 +98,15 @@ impl<'a> Frames<'a> {
 
 /// Appends a frame to `out`.
 pub fn encode(salt: u32, label: u64, body: &impl Serialize, out: &mut Vec<u8>) {
+    enclose(salt, label, out, |out| record::encode(body, out));
+}
+
+/// Appends a frame around what `write_body` appends.
+pub fn enclose(salt: u32, label: u64, out: &mut Vec<u8>, write_body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend_from_slice(&[0; 8]);
     out.extend_from_slice(&label.to_le_bytes());
-    record::encode(body, out);
+    write_body(out);
     let frame = &mut out[start..];
     let length = (frame.len() - FRAME_HEADER) as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());

@@ -61,7 +61,7 @@ pub fn collect(
     frame: &Frame<'_>,
     wanted: impl Fn(Key, Timestamp) -> bool,
 ) {
-    let Record::Publish { recipients, message, .. } = record else { return };
+    let Some((recipients, message)) = record.queued() else { return };
     let (mut location, expires) = (None, message.metadata().expires());
     for (recipient, position) in recipients.iter().zip(frame.label..) {
         let (queue, lsn) = (recipient.session, Lsn(position));

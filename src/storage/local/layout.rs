@@ -1,12 +1,14 @@
 //! File names, and what a folder's names say about the store.
 //!
 //! Logs and segments are named for the positions that they cover. Their ranges tile everything from position 1 to the
-//! open log, so a gap is a missing file, and a file inside a wider one is what a merge left behind.
+//! open log, so a gap is a missing file, and a file inside a wider one is what a merge left behind. The files of a
+//! stream tile its offsets in the same way, from its start on.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::broker::journal::Lsn;
+use crate::broker::journal::{Lsn, StreamId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileName {
@@ -17,6 +19,10 @@ pub enum FileName {
     Log(LsnRange),
     /// Messages with an index.
     Segment(LsnRange),
+    /// A stream's entries from the first offset up to the second, which is not included.
+    Stream(StreamId, u64, u64),
+    /// An empty file. The stream's entries before this offset have been removed, and are not missing.
+    StreamStart(StreamId, u64),
     /// A file that is not complete yet. Each thread has its own.
     WriterTemp,
     ArchiveTemp,
@@ -30,7 +36,17 @@ impl FileName {
             let (first, last) = stem.split_once('-')?;
             Some(LsnRange { first: position(first)?, last: position(last)? }).filter(|range| !range.is_empty())
         };
+        let of_stream = |stem: &str| {
+            let mut numbers =
+                stem.split('-').skip(1).map(|digits| digits.parse().ok().filter(|&number| number < 1 << 63));
+            let (stream, first) = (StreamId(u16::try_from(numbers.next()??).ok()?), numbers.next()??);
+            match numbers.next() {
+                None => Some(Self::StreamStart(stream, first)),
+                Some(last) => last.filter(|&last| last >= first).map(|last| Self::Stream(stream, first, last + 1)),
+            }
+        };
         let name = match text.split_once('.') {
+            Some((stem, "blocks" | "start")) => of_stream(stem)?,
             None => Self::Checkpoint,
             Some(("writer", _)) => Self::WriterTemp,
             Some(("archive", _)) => Self::ArchiveTemp,
@@ -48,6 +64,8 @@ impl fmt::Display for FileName {
             Self::Open(first) => write!(f, "{:016}.log", first.0),
             Self::Log(range) => write!(f, "{range}.log"),
             Self::Segment(range) => write!(f, "{range}.segment"),
+            Self::Stream(stream, first, end) => write!(f, "stream-{}-{first:016}-{:016}.blocks", stream.0, end - 1),
+            Self::StreamStart(stream, first) => write!(f, "stream-{}-{first:016}.start", stream.0),
             Self::WriterTemp => f.write_str("writer.tmp"),
             Self::ArchiveTemp => f.write_str("archive.tmp"),
         }
@@ -110,6 +128,59 @@ impl SealedFile {
     }
 }
 
+/// A file of one stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamFile {
+    pub first: u64,
+    /// The offset after its last.
+    pub end: u64,
+    pub length: u64,
+}
+
+impl StreamFile {
+    pub fn name(self, stream: StreamId) -> FileName {
+        FileName::Stream(stream, self.first, self.end)
+    }
+}
+
+/// The files of one stream.
+#[derive(Clone, Debug, Default)]
+pub struct StreamLayout {
+    /// The offset that its [`FileName::StreamStart`] names, and 0 if it has none.
+    pub start: u64,
+    /// In order. The first may begin before `start`.
+    pub files: Vec<StreamFile>,
+}
+
+impl StreamLayout {
+    /// The offset from which the stream's entries are in no file of its own.
+    pub fn end(&self) -> u64 {
+        self.files.last().map_or(self.start, |file| file.end)
+    }
+
+    /// The offsets up to `end` that no file covers.
+    pub fn gaps(&self, end: u64) -> Vec<StreamFile> {
+        let firsts = [self.start].into_iter().chain(self.files.iter().map(|file| file.end));
+        let gaps = firsts.zip(self.files.iter().map(|file| file.first).chain([end]));
+        gaps.filter(|(first, end)| first < end).map(|(first, end)| StreamFile { first, end, length: 0 }).collect()
+    }
+
+    /// Every file with its length.
+    pub fn names(&self, stream: StreamId) -> impl Iterator<Item = (FileName, u64)> {
+        let start = (self.start > 0).then_some((FileName::StreamStart(stream, self.start), 0));
+        self.files.iter().map(move |file| (file.name(stream), file.length)).chain(start)
+    }
+
+    /// Moves the files that others supersede to `obsolete`.
+    fn sort(&mut self, stream: StreamId, obsolete: &mut Vec<FileName>) {
+        let mut files = std::mem::take(&mut self.files);
+        files.sort_by_key(|file| (file.first, Reverse(file.end)));
+        for file in files {
+            if file.end <= self.end() { obsolete.push(file.name(stream)) } else { self.files.push(file) }
+        }
+    }
+}
+
 /// A folder's files, sorted out.
 #[derive(Debug, Default)]
 pub struct Layout {
@@ -120,6 +191,7 @@ pub struct Layout {
     pub open: Option<Lsn>,
     /// Positions below the open log that no file covers.
     pub gaps: Vec<LsnRange>,
+    pub streams: BTreeMap<StreamId, StreamLayout>,
     /// Temporary files, and files that others supersede.
     pub obsolete: Vec<FileName>,
 }
@@ -138,6 +210,14 @@ impl Layout {
             match name {
                 FileName::Checkpoint => layout.has_checkpoint = true,
                 FileName::WriterTemp | FileName::ArchiveTemp => layout.obsolete.push(name),
+                FileName::Stream(stream, first, end) => {
+                    layout.streams.entry(stream).or_default().files.push(StreamFile { first, end, length })
+                }
+                FileName::StreamStart(stream, first) => {
+                    let start = &mut layout.streams.entry(stream).or_default().start;
+                    let earlier = std::mem::replace(start, first.max(*start)).min(first);
+                    layout.obsolete.extend((earlier > 0).then_some(FileName::StreamStart(stream, earlier)));
+                }
                 FileName::Log(range) | FileName::Segment(range) => {
                     sealed_files.push(SealedFile { name, range, length })
                 }
@@ -151,6 +231,7 @@ impl Layout {
                 }
             }
         }
+        layout.streams.iter_mut().for_each(|(&stream, files)| files.sort(stream, &mut layout.obsolete));
         sealed_files.sort_by_key(|sealed| (sealed.range.first, Reverse(sealed.range.last), sealed.is_log()));
         for sealed in sealed_files {
             if sealed.range.last < layout.end() {
@@ -178,6 +259,6 @@ impl Layout {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_checkpoint && self.sealed_files.is_empty() && self.open.is_none()
+        !self.has_checkpoint && self.sealed_files.is_empty() && self.open.is_none() && self.streams.is_empty()
     }
 }

@@ -8,13 +8,15 @@ use super::durable_state::DurableState;
 use super::index::{self, IndexEntry, Key};
 use super::layout::LsnRange;
 use crate::base::Timestamp;
-use crate::broker::journal::{SessionId, Sweep};
+use crate::broker::journal::{Selection, SessionId, Sweep};
 
 #[derive(Default)]
 pub struct Liveness {
     queued: HashMap<SessionId, (LsnRange, Sweep)>,
     /// Entries that have left their queues and are in flight or set aside.
     single: HashSet<Key>,
+    /// The ranges of each queue in which entries have been discarded and are still to be copied to the dead letters.
+    discarded: HashMap<SessionId, Vec<LsnRange>>,
     /// Disjoint ranges, in order, outside which no live entry lies.
     cover: Vec<LsnRange>,
 }
@@ -34,8 +36,19 @@ impl Liveness {
         for group in durable.groups.values() {
             single.extend(group.set_aside.keys().map(|&lsn| (group.id, lsn)));
         }
+        let mut discarded = HashMap::<_, Vec<_>>::default();
+        for entries in durable.discarded.values() {
+            match entries.selection {
+                Selection::Range { after, last, .. } => {
+                    discarded.entry(entries.queue).or_default().push(LsnRange::above(after, last));
+                }
+                Selection::Positions(ref positions) => single.extend(positions.iter().map(|&lsn| (entries.queue, lsn))),
+            }
+        }
+
         let points = single.iter().map(|&(_, lsn)| LsnRange { first: lsn, last: lsn });
         let mut cover: Vec<_> = queued.values().map(|(range, _)| *range).chain(points).collect();
+        cover.extend(discarded.values().flatten());
         cover.sort_unstable();
         cover.dedup_by(|next, kept| {
             let joins = next.first <= kept.next();
@@ -44,12 +57,14 @@ impl Liveness {
             }
             joins
         });
-        Self { queued, single, cover }
+        Self { queued, single, discarded, cover }
     }
 
     pub fn needs(&self, key @ (queue, lsn): Key, expires: Timestamp) -> bool {
         let is_queued = |(range, swept): &(LsnRange, Sweep)| range.contains(lsn) && !swept.covers(lsn, expires);
-        self.queued.get(&queue).is_some_and(is_queued) || self.single.contains(&key)
+        self.queued.get(&queue).is_some_and(is_queued)
+            || self.single.contains(&key)
+            || self.discarded.get(&queue).is_some_and(|ranges| ranges.iter().any(|range| range.contains(lsn)))
     }
 
     /// Whether any entry in `range` may be needed. If none is, a file that covers the range can go without being read.

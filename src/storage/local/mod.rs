@@ -1,5 +1,5 @@
 //! The durable store: a log of the journal's records, a checkpoint of what they add up to, and indexed segments that
-//! hold the queues. `docs/storage.md` describes the format.
+//! hold the queues, and compressed files that hold the streams. `docs/storage.md` describes the format.
 //!
 //! Sessions hold no references into the files. A queue is a range of positions, and its entries are found through the
 //! files' indexes, so a file can be rewritten without anyone's being told.
@@ -33,6 +33,7 @@ mod segment;
 mod shared_state;
 mod space;
 mod store;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -40,6 +41,8 @@ mod writer;
 
 pub use self::archive::Archive;
 pub use self::backend::LocalBackend;
+#[cfg(feature = "internals")]
+pub use self::backend::Requests;
 pub use self::bulk_loader::BulkLoader;
 pub use self::durable_state::DurableState;
 pub use self::error::StoreError;
@@ -52,6 +55,7 @@ pub use self::repair::{Repair, repair};
 pub use self::store::{lock_folder, open, verify};
 #[cfg(feature = "internals")]
 pub use self::store::{open_on, verify_on};
+pub use self::streams::{Streams, StreamsReader};
 pub use self::threads::{Event, Snapshots, Threads};
 #[cfg(any(test, feature = "internals"))]
 pub use self::writer::Writer;

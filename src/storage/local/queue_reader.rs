@@ -62,9 +62,10 @@ impl QueueReader {
         I: Iterator<Item = Source<'a>>,
     {
         let (range, bytes, only) = match &fetch.wanted {
-            &(Wanted::Next { after, last, bytes } | Wanted::Skip { after, last, bytes }) => {
-                (LsnRange::above(after, last), bytes, None)
-            }
+            &(Wanted::Next { after, last, bytes }
+            | Wanted::Skip { after, last, bytes }
+            | Wanted::Discard { after, last, bytes }) => (LsnRange::above(after, last), bytes, None),
+            &Wanted::NextExpired { after, sweep, bytes } => (LsnRange::above(after, sweep.last), bytes, None),
             Wanted::Resend { positions, bytes } => {
                 let [first, last] = [positions.first(), positions.last()].map(|end| end.copied().unwrap_or_default());
                 (LsnRange { first, last }, *bytes, Some(positions))
@@ -82,13 +83,21 @@ impl QueueReader {
             budget if budget.is_tight() => bytes.min(TIGHT_FETCH),
             _ => bytes,
         };
+        let expired = if let Wanted::NextExpired { sweep, .. } = fetch.wanted { Some(sweep) } else { None };
         let is_wanted = |entry: &IndexEntry| match only {
             Some(positions) => positions.binary_search(&entry.lsn).is_ok(),
-            None => !fetch.swept.covers(entry.lsn, entry.expires),
+            None => {
+                let is_covered = |sweep: Sweep| sweep.covers(entry.lsn, entry.expires);
+                !is_covered(fetch.swept) && expired.is_none_or(is_covered)
+            }
         };
         let (mut through, mut amount, mut entries) = (range.last, Amount::default(), Vec::new());
         for source in sources(range.first).take_while(|source| source.range().first <= range.last) {
-            if self.outline(&source)?.is_some_and(|outline| !outline.may_hold(fetch.queue)) {
+            let has_none = |outline: &Outline| {
+                let first_expiry = || first_unswept_expiry(outline, &source, fetch.swept);
+                !outline.may_hold(fetch.queue) || expired.is_some_and(|sweep| first_expiry() >= sweep.at)
+            };
+            if self.outline(&source)?.is_some_and(has_none) {
                 continue;
             }
             let index = self.open(&source, range.last)?;
@@ -124,8 +133,7 @@ impl QueueReader {
         let (mut amount, mut next_expiry, swept) = (Amount::default(), Timestamp::NEVER, fetch.swept);
         for source in sources.take_while(|source| source.range().first <= range.last) {
             if let Some(outline) = self.outline(&source)? {
-                let unswept_from = if source.range().last <= swept.last { swept.at } else { Timestamp(0) };
-                let first = outline.first_expiry_from(unswept_from);
+                let first = first_unswept_expiry(outline, &source, swept);
                 if !outline.may_hold(fetch.queue) {
                     continue;
                 } else if first >= sweep.at {
@@ -204,6 +212,11 @@ impl QueueReader {
         self.opened.retain(|(first, _)| !range.contains(*first));
         self.outlines.extract_if(range.first..=range.last, |_, _| true).for_each(drop);
     }
+}
+
+/// No entry of a segment that `swept` does not cover expires before this.
+fn first_unswept_expiry(outline: &Outline, source: &Source<'_>, swept: Sweep) -> Timestamp {
+    outline.first_expiry_from(if source.range().last <= swept.last { swept.at } else { Timestamp(0) })
 }
 
 enum Opened {

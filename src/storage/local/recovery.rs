@@ -12,6 +12,7 @@ use super::frame::Frame;
 use super::layout::{FileName, Layout, SealedFile};
 use super::liveness::Liveness;
 use super::log::{self, Cursor};
+use super::streams::{self, Catalog};
 use super::{checkpoint, segment};
 use crate::base::Budget;
 use crate::broker::journal::{Lsn, Record};
@@ -23,6 +24,7 @@ pub struct Recovery {
     pub checkpoint: Checkpoint,
     pub durable: DurableState,
     pub retained: Retained,
+    pub catalog: Catalog,
     /// Where the sound part of the open log ends.
     pub end: Cursor,
     /// The bytes of the open log beyond `end`.
@@ -40,7 +42,8 @@ pub struct Checkpoint {
 }
 
 impl Recovery {
-    /// Of the files that the checkpoint covers, checks the newest, up to about `depth` bytes.
+    /// Of the files that the checkpoint covers, checks the newest, up to about `depth` bytes. The files of streams are read
+    /// only if that is all.
     pub fn read(folder: &Folder, budget: &Budget, depth: u64) -> Result<Self> {
         let layout = folder.layout()?;
         if layout.is_empty() {
@@ -66,19 +69,27 @@ impl Recovery {
             }
         }
 
-        let mut replay = |lsn: Lsn, record: &Record<'_>, _: &Frame<'_>| {
+        let catalog = Catalog::new(&layout.streams, &durable.streams);
+        streams::check_start(folder, &layout, &durable)?;
+        let mut replay = |log: Lsn, lsn: Lsn, record: &Record<'_>, frame: &Frame<'_>| {
+            catalog.add_record(log, record, frame.span());
             checkpoint::replay(&mut durable, &mut retained, lsn, record);
         };
         for log in uncovered {
-            log::read_sealed(&folder.open(log.name, Access::Read)?, log.range, &mut replay)?;
+            log::read_sealed(&folder.open(log.name, Access::Read)?, log.range, |lsn, record, frame| {
+                replay(log.range.first, lsn, record, frame)
+            })?;
+            catalog.note_sealed(log.range);
         }
         let mut end = Cursor::start(first);
-        end.read_to_tail(&open, replay)?;
+        end.read_to_tail(&open, |lsn, record, frame| replay(first, lsn, record, frame))?;
+        streams::check_end(folder, &layout, &durable, depth == u64::MAX)?;
         Ok(Self {
             layout,
             checkpoint,
             durable,
             retained,
+            catalog,
             end,
             torn: open.length()? - end.offset,
             version: open.version,
@@ -104,15 +115,19 @@ impl Recovery {
 
     pub fn summary(&self) -> Summary {
         let sealed_files = &self.layout.sealed_files;
+        let of_streams = || self.layout.streams.iter().flat_map(|(&stream, files)| files.names(stream));
+        let entries = self.durable.streams.keys().map(|&stream| self.catalog.offsets(stream));
         Summary {
             version: self.version,
-            files: sealed_files.len() + 1 + usize::from(self.layout.has_checkpoint),
+            files: sealed_files.len() + of_streams().count() + 1 + usize::from(self.layout.has_checkpoint),
             bytes: sealed_files.iter().map(|sealed| sealed.length).sum::<u64>()
+                + of_streams().map(|(_, length)| length).sum::<u64>()
                 + self.checkpoint.length
                 + self.end.offset,
             sessions: self.durable.sessions.len(),
             queued: self.durable.queued(),
             retained: self.retained.starting_at(b"").count(),
+            streamed: entries.map(|offsets| offsets.end.saturating_sub(offsets.start)).sum(),
             torn_bytes: self.torn,
         }
     }
@@ -127,6 +142,8 @@ pub struct Summary {
     pub sessions: usize,
     pub queued: u64,
     pub retained: usize,
+    /// The entries that streams have on disk.
+    pub streamed: u64,
     /// An unfinished write, which the next start cuts off.
     pub torn_bytes: u64,
 }

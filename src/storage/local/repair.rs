@@ -24,9 +24,10 @@ use super::log::{self, Marker, Moment};
 use super::recovery::Summary;
 use super::segment::SegmentWriter;
 use super::store::verify_on;
+use super::streams::StreamSalvage;
 use super::{recovery, segment};
 use crate::base::{Budget, Timestamp};
-use crate::broker::journal::{Lsn, Record, SessionId, StoredRange};
+use crate::broker::journal::{FRAME_HEADER, Lsn, Record, SessionId, StoredRange};
 use crate::broker::recovered::StoredExchange;
 use crate::broker::retained::Retained;
 
@@ -55,6 +56,8 @@ pub enum Loss {
     End { file: String },
     #[error("{count} messages queued for {owner:?} are lost")]
     Messages { owner: String, count: u64 },
+    #[error("{count} messages of the stream {stream} are lost")]
+    Streamed { stream: String, count: u64 },
 }
 
 /// Repairs a store that no broker is using.
@@ -78,6 +81,7 @@ pub fn repair_on(
     let mut salvage = Salvage::read(&folder, wall)?;
     salvage.end_superseded();
     salvage.recount()?;
+    salvage.check_streams()?;
     let originals = Folder(originals()?);
     salvage.copy_originals(&originals)?;
     let losses = salvage.write()?;
@@ -90,6 +94,7 @@ struct Salvage<'a> {
     layout: Layout,
     durable: DurableState,
     retained: Retained,
+    streams: StreamSalvage,
     /// The last position accounted for.
     last: Lsn,
     at: Moment,
@@ -105,12 +110,14 @@ impl<'a> Salvage<'a> {
             layout: folder.layout()?,
             durable: DurableState::new(Budget::unlimited()),
             retained: Retained::default(),
+            streams: StreamSalvage::default(),
             last: Lsn(0),
             at: Moment { now: wall, wall },
             unsound: Vec::new(),
             losses: Vec::new(),
         };
         salvage.read_checkpoint()?;
+        salvage.streams = StreamSalvage::new(&salvage.layout.streams, &mut salvage.durable, salvage.losses.is_empty());
         salvage.losses.extend(salvage.layout.gaps.iter().map(|gap| Loss::Missing { file: format!("{gap}.*") }));
         salvage.layout.sealed_files.clone().into_iter().try_for_each(|sealed| salvage.read_volume(sealed))?;
         salvage.read_open_log()?;
@@ -139,6 +146,7 @@ impl<'a> Salvage<'a> {
                 Item::Part(record) => checkpoint::retain(&mut self.retained, &record),
                 Item::Owner(_, queue) => self.last = self.last.max(queue.last),
                 Item::End => ended = true,
+                Item::StreamEnd(..) => {}
             }
         }
         self.durable.resolve(&self.retained);
@@ -177,7 +185,9 @@ impl<'a> Salvage<'a> {
         let mut sealed = SealedFile { name, range: LsnRange { first, last: Lsn(first.0 + length) }, length };
         self.skip_to(first);
         // No later file says how many positions this one held.
-        if self.replay(&sealed)? < length && !is_sound {
+        let unread = length.saturating_sub(self.replay(&sealed)?);
+        if unread > 0 && !is_sound {
+            StreamSalvage::skip(unread.div_ceil(FRAME_HEADER as u64), &mut self.durable);
             self.losses.push(Loss::End { file: name.to_string() });
         }
         // The log becomes a segment, which covers at least one position.
@@ -205,6 +215,7 @@ impl<'a> Salvage<'a> {
                 self.at = at;
             } else if let Some(record) = frame.decode::<Record<'_>>().filter(|_| frame.label > self.last.0) {
                 self.skip_to(Lsn(frame.label));
+                self.streams.add(&record, &self.durable);
                 checkpoint::replay(&mut self.durable, &mut self.retained, Lsn(frame.label), &record);
                 self.last.0 += record.span();
             }
@@ -217,6 +228,7 @@ impl<'a> Salvage<'a> {
         if !lost.is_empty() {
             self.losses.push(Loss::Positions { first: lost.first.0, last: lost.last.0 });
             self.last = lost.last;
+            StreamSalvage::skip(lost.count(), &mut self.durable);
             // A lost record may have freed an identifier, and a new message under it would pass for a duplicate.
             self.durable.sessions.values_mut().for_each(|stored| stored.inbound.clear());
         }
@@ -277,6 +289,15 @@ impl<'a> Salvage<'a> {
         Ok(())
     }
 
+    fn check_streams(&mut self) -> Result<()> {
+        for loss in self.streams.check_files(self.folder, &mut self.durable)? {
+            let file = loss.file.to_string();
+            self.losses.push(if loss.is_missing { Loss::Missing { file } } else { Loss::Damaged { file } });
+            self.losses.extend((loss.count > 0).then_some(Loss::Streamed { stream: loss.stream, count: loss.count }));
+        }
+        Ok(())
+    }
+
     /// Copies what the repair replaces, and the logs that its checkpoint makes needless. Without a sound checkpoint that
     /// is every file: a segment whose sessions are lost would be deleted by the next run.
     fn copy_originals(&self, originals: &Folder) -> Result<()> {
@@ -288,13 +309,14 @@ impl<'a> Salvage<'a> {
             self.layout.sealed_files.iter().filter(|sealed| all || sealed.is_log() || self.unsound.contains(sealed));
         let names =
             sealed_files.map(|sealed| sealed.name).chain(self.layout.has_checkpoint.then_some(FileName::Checkpoint));
-        names.into_iter().try_for_each(|name| self.file(name)?.copy_to(originals))?;
+        names.chain(self.streams.damaged_files()).try_for_each(|name| self.file(name)?.copy_to(originals))?;
         originals.sync()
     }
 
     /// The damaged files go last, so that the store is refused until the new checkpoint is in place.
-    fn write(self) -> Result<Vec<Loss>> {
+    fn write(mut self) -> Result<Vec<Loss>> {
         let (folder, liveness) = (self.folder, Liveness::of(&self.durable));
+        self.streams.write_new_files(folder, &self.durable)?;
         log::create(folder, self.last, self.at)?;
         let mut writer = CheckpointWriter::begin(folder, self.last, &self.durable)?;
         let retained = RwLock::new(self.retained);
@@ -312,6 +334,7 @@ impl<'a> Salvage<'a> {
         for &gap in &self.layout.gaps {
             SegmentWriter::begin(folder)?.install(folder, gap)?;
         }
+        self.streams.replace_files(folder, &self.durable)?;
         folder.sync()?;
         Ok(self.losses)
     }

@@ -14,6 +14,7 @@ use super::log::Moment;
 use super::recovery::{Checkpoint, Recovery, Summary};
 use super::shared_state::SharedState;
 use super::space::{DiskSpace, SinceCheckpoint};
+use super::streams::{Sealer, Streams};
 use super::writer::Writer;
 use super::{log, recovery, space};
 use crate::base::{Budget, Timestamp};
@@ -30,6 +31,7 @@ pub struct Store {
     budget: Budget,
     checkpoint: Checkpoint,
     shared: SharedState,
+    pub streams: Streams,
 }
 
 /// Opens the store, creating it if need be. Messages that it reads count against `budget`.
@@ -58,7 +60,7 @@ pub fn open_on(
     let Summary { bytes, sessions, queued, retained, .. } = recovery.summary();
     tracing::info!(dir = %folder.dir().display(), bytes, sessions, queued, retained, "opened the store");
 
-    let Recovery { layout, checkpoint, mut durable, retained, end, .. } = recovery;
+    let Recovery { layout, checkpoint, mut durable, retained, end, catalog, .. } = recovery;
     let (sealed, freed) = (layout.sealed_files, durable.freed);
     let shared = SharedState {
         log,
@@ -72,13 +74,20 @@ pub fn open_on(
         is_checkpoint_wanted: false,
     };
     let space = DiskSpace::new(settings.max_size, segment);
-    let store = Store { folder, durability: settings.durability, space, budget: budget.clone(), checkpoint, shared };
+    let streams = Streams::new(folder.clone(), catalog, budget);
+    let dead_letters = streams.dead_letter_state(&mut durable)?;
+    let store =
+        Store { folder, streams, durability: settings.durability, space, budget: budget.clone(), checkpoint, shared };
 
     let (last, now) = (end.range.last, end.marker.at.resumed(wall).now);
     let next_session = SessionId(durable.highest_id.0.saturating_add(1));
     let requests = std::mem::take(&mut durable.requests);
+    let streams = std::mem::take(&mut durable.streams);
     let (sessions, groups) = durable.into_stored();
-    Ok((store, Recovered { last, now, next_session, retained, requests, sessions, groups }))
+    Ok((
+        store,
+        Recovered { last, now, wall, next_session, retained, requests, sessions, groups, streams, dead_letters },
+    ))
 }
 
 impl Store {
@@ -89,10 +98,17 @@ impl Store {
         retained: Arc<RwLock<Retained>>,
         now: Timestamp,
     ) -> Result<(Writer, Archive)> {
-        let Self { folder, durability, space, budget, checkpoint, shared } = self;
+        let Self { folder, durability, space, budget, checkpoint, shared, streams } = self;
         let shared = Arc::new(Mutex::new(shared));
-        let mut writer = Writer::new(folder.clone(), journal.clone(), shared.clone(), (durability, space), now);
-        let archive = Archive::new(folder, (journal, retained), shared, checkpoint, budget, now);
+        let mut writer = Writer::new(
+            folder.clone(),
+            journal.clone(),
+            (shared.clone(), streams.catalog.clone()),
+            (durability, space),
+            now,
+        );
+        let archive =
+            Archive::new(folder, (journal, retained), (shared, Sealer::new(&streams)), checkpoint, budget, now);
         writer.update_health(now)?;
         Ok((writer, archive))
     }

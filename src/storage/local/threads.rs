@@ -1,4 +1,4 @@
-//! The two threads that drive the writer and the archive.
+//! The threads that drive the writer and the archive, and the one that reads streams if there are any.
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -14,13 +14,15 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::archive::Archive;
+use super::backend::Requests;
 use super::backup::Snapshot;
 use super::error::{Result, StoreError};
 use super::log::Moment;
 use super::store::Store;
+use super::streams::Streams;
 use super::writer::{POLL_INTERVAL, Writer};
 use crate::base::{Clock, Timestamp};
-use crate::broker::journal::{Commit, Fetch, Fetched, Health, Journal, SHORT_LAZY_DELAY};
+use crate::broker::journal::{Commit, Fetch, Fetched, Health, Journal, Page, SHORT_LAZY_DELAY, StreamRead};
 use crate::broker::retained::Retained;
 use crate::observe::Meters;
 
@@ -30,6 +32,7 @@ pub enum Event {
     /// Commits come in order.
     Committed(Commit),
     Fetched(Fetched),
+    Read(StreamRead, Page),
     /// The broker must stop.
     Failed(StoreError),
 }
@@ -50,17 +53,30 @@ impl Store {
         (journal, sync_interval): (Arc<Journal>, Duration),
         retained: Arc<RwLock<Retained>>,
         (clock, meters): (Clock, Arc<Meters>),
-        fetches: Receiver<Fetch>,
+        Requests { fetches, reads }: Requests,
         events: Events,
     ) -> io::Result<Threads> {
+        let streams = self.streams.clone();
         let (writer, archive) = self.start(journal.clone(), retained, clock.now()).map_err(io::Error::other)?;
         let stopping = Arc::new(AtomicBool::new(false));
         let (stop, (snapshots, requests)) = (stopping.clone(), mpsc::channel());
         let writer = spawn("writer", events.clone(), move |events| {
             run_writer(writer, (&journal, sync_interval), &meters, clock, events)
         })?;
-        let archive =
-            spawn("archive", events, move |events| run_archive(archive, &fetches, &requests, &stop, clock, events))?;
+        let archive = spawn("archive", events, move |events| {
+            let (mut reads, mut reader) = (Some(reads), None);
+            let start_reader = || {
+                if let Some(reads) = reads.take_if(|_| !streams.catalog.is_empty()) {
+                    let (own, stop) = (streams.clone(), stop.clone());
+                    let spawned =
+                        spawn("reader", events.clone(), move |events| run_reader(&own, &reads, &stop, events));
+                    reader = Some(spawned.map_err(|cause| StoreError::io("start a thread for", streams.dir(), cause))?);
+                }
+                Ok(())
+            };
+            run_archive(archive, (&fetches, &requests), start_reader, &stop, clock, events)?;
+            reader.map_or(Ok(()), |reader| reader.join().expect("panics are caught"))
+        })?;
         Ok(Threads { writer, archive, stopping, snapshots })
     }
 }
@@ -106,13 +122,14 @@ fn run_writer(
 
 fn run_archive(
     mut archive: Archive,
-    fetches: &Receiver<Fetch>,
-    snapshot_requests: &Receiver<oneshot::Sender<Snapshot>>,
+    (fetches, snapshot_requests): (&Receiver<Fetch>, &Receiver<oneshot::Sender<Snapshot>>),
+    mut start_reader: impl FnMut() -> Result<()>,
     stopping: &AtomicBool,
     clock: Clock,
     events: &Events,
 ) -> Result<()> {
     while !stopping.load(Relaxed) {
+        start_reader()?;
         snapshot_requests.try_iter().for_each(|reply| drop(reply.send(archive.snapshot(clock.now()))));
         let busy = archive.maintain(clock.now())?;
         let (timeout, turn_ends) = (if busy { Duration::ZERO } else { IDLE }, clock.now() + FETCH_TURN);
@@ -125,6 +142,29 @@ fn run_archive(
             if clock.now() >= turn_ends {
                 break;
             }
+        }
+    }
+    Ok(())
+}
+
+fn run_reader(streams: &Streams, reads: &Receiver<StreamRead>, stopping: &AtomicBool, events: &Events) -> Result<()> {
+    let mut reader = streams.reader();
+    while !stopping.load(Relaxed) {
+        match reads.recv_timeout(IDLE) {
+            Ok(read) => loop {
+                match reader.read(&read.query) {
+                    Ok(page) => break drop(events.send(Event::Read(read, page))),
+                    // Such as a lack of descriptors. Nothing is lost, and publishers need not suffer for it.
+                    Err(cause) if !stopping.load(Relaxed) => {
+                        tracing::error!(%cause, "cannot read a stream; trying again")
+                    }
+                    Err(_) => break,
+                }
+                thread::sleep(Duration::from_secs(1));
+            },
+            // A file that has been removed keeps its space for as long as it is open.
+            Err(RecvTimeoutError::Timeout) => reader = streams.reader(),
+            Err(RecvTimeoutError::Disconnected) => break,
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use super::layout::{FileName, LsnRange, SealedFile};
 use super::log::{self, Cursor, Marker, Moment};
 use super::shared_state::SharedState;
 use super::space::{DiskSpace, RECLAIM_INTERVAL};
+use super::streams::Catalog;
 use super::{frame, index};
 use crate::base::Timestamp;
 use crate::broker::journal::{Commit, FRAME_HEADER, Health, Journal, Lsn, parse_header};
@@ -20,6 +21,7 @@ pub struct Writer {
     folder: Folder,
     journal: Arc<Journal>,
     shared: Arc<Mutex<SharedState>>,
+    catalog: Arc<Catalog>,
     durability: Durability,
     space: DiskSpace,
     log: Arc<File>,
@@ -43,7 +45,7 @@ impl Writer {
     pub(super) fn new(
         folder: Folder,
         journal: Arc<Journal>,
-        shared: Arc<Mutex<SharedState>>,
+        (shared, catalog): (Arc<Mutex<SharedState>>, Arc<Catalog>),
         (durability, space): (Durability, DiskSpace),
         now: Timestamp,
     ) -> Self {
@@ -52,6 +54,7 @@ impl Writer {
             folder,
             journal,
             shared,
+            catalog,
             durability,
             space,
             log,
@@ -97,6 +100,13 @@ impl Writer {
             let rest = &mut commit.batch.bytes[*written..];
             let (length, stopped_at) = self.set_checksums(rest);
             self.append(&rest[..length], LsnRange::until(self.end.range.first, stopped_at.unwrap_or(next)), at)?;
+            if !commit.batch.streamed.is_empty() {
+                // Readers must see nothing that a crash could undo.
+                if self.durability == Durability::Fsync {
+                    self.sync(at.now)?;
+                }
+                self.catalog.add_frames(self.end.range.first, &rest[..length], self.end.offset);
+            }
             *written += length;
             self.written += length as u64;
         }
@@ -214,6 +224,7 @@ impl Writer {
             Err(error) => return self.folder.remove_temporary(FileName::WriterTemp).and(Err(error)),
         };
         (self.log, self.end, self.opened_at) = (Arc::new(log), end, at.now);
+        self.catalog.note_sealed(range);
         // A log without records has just been replaced, as the new one has its name.
         let sealed = match (!range.is_empty()).then(|| self.folder.rename(FileName::Open(range.first), sealed.name)) {
             None => None,

@@ -46,6 +46,8 @@ fn an_unsafe_stream_is_refused_with_the_setting_and_its_fix() {
         ("data", json!({ "subjects": [], "mirror": { "name": "other" } }), "leave mirror out"),
         ("data", json!({ "sources": [{ "name": "other" }] }), "leave sources out"),
     ];
+    // When its last stream is deleted, the server removes an account's folder behind the back of the next creation.
+    create(&engine, "spare", "data", &json!({}));
     let node = node_on(&engine, "n0", "");
     for (role, settings, fix) in cases {
         create(&engine, "darter", role, &settings);

@@ -40,7 +40,7 @@ fn a_newer_format_is_refused_untouched() {
     let checksum = crc32c::crc32c(&bytes[..16]);
     bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&path, bytes).unwrap();
-    assert_refuses_to_start(&mut broker, &[path.to_str().unwrap(), "format version 3", "needs a newer darter"]);
+    assert_refuses_to_start(&mut broker, &[path.to_str().unwrap(), "format version 4", "needs a newer darter"]);
 }
 
 #[test]

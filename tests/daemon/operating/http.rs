@@ -10,11 +10,12 @@ fn every_route_that_is_described_exists_and_only_the_probes_are_open() {
     let broker = Broker::with(ADMIN);
     let description: Value = serde_json::from_str(&broker.http("api/v1/openapi.json", &[]).1).unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 20);
+    assert_eq!(paths.len(), 27);
     for (path, operations) in paths {
         for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             // The unknown parameter keeps a trace from starting.
-            let (path, is_open) = (path[1..].replace("{id}", "x") + "?unknown=1", path.ends_with('z'));
+            let (path, is_open) =
+                (path[1..].replace("{id}", "x").replace("{name}", "x") + "?unknown=1", path.ends_with('z'));
             for credentials in [&[][..], &["--oauth2-bearer", "wrong"], &["-H", "Authorization: Bearer "]] {
                 let (status, _) = broker.http_without_token(&path, &[&["-X", &method], credentials].concat());
                 assert_eq!(status, if is_open { 200 } else { 401 }, "{method} {path}");

@@ -6,6 +6,7 @@ mod commands;
 mod dashboard;
 mod first_start;
 mod grafana;
+mod history;
 mod http;
 mod service;
 mod system;

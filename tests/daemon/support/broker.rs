@@ -149,6 +149,12 @@ impl Broker {
         self.wait_for_exit()
     }
 
+    /// Kills the process, and starts another.
+    pub fn crash(&mut self) {
+        self.stop(Signal::KILL);
+        self.run();
+    }
+
     pub fn signal(&self, signal: Signal) {
         assert!(!self.processes.is_empty(), "the broker is running");
         self.processes.iter().for_each(|process| kill_process(Pid::from_child(process), signal).unwrap());

@@ -44,6 +44,13 @@ impl Broker {
         serde_json::from_str(&self.command(&[arguments, &["--json"]].concat())).unwrap()
     }
 
+    /// What a command prints as one JSON object a line.
+    #[track_caller]
+    pub fn json_lines(&self, arguments: &[&str]) -> Vec<Value> {
+        let text = self.command(&[arguments, &["--json"]].concat());
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// Asks again and again until the answer is the one that is `wanted`.
     #[track_caller]
     pub fn json_when(&self, arguments: &[&str], wanted: impl Fn(&Value) -> bool) -> Value {

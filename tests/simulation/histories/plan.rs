@@ -36,6 +36,8 @@ pub struct Settings {
     pub overflow: Option<&'static str>,
     /// Clients have their rights from tokens, whatever the ACL says. Some of them are in a password file too.
     pub has_tokens: bool,
+    /// A stream keeps every message, and dead letters are on. No client reads either.
+    pub has_streams: bool,
 }
 
 /// Where the broker keeps what it acknowledges.
@@ -195,6 +197,10 @@ impl Settings {
         };
         let tokens = "password_file = 'histories/users'\n[auth.jwt]\nsecret_file = 'histories/token.key'";
         let (tokens, rate) = (only_if(self.has_tokens, tokens), only_if(has_publish_rate, "publish_rate = 1"));
+        let streams = only_if(
+            self.has_streams,
+            "[dead_letters]\nkeep = '1h'\n[[stream]]\nname = 'all'\nfilter = '#'\nkeep = '9s'",
+        );
         let memory = if self.is_short_of_memory { "4KiB" } else { "512MiB" };
         let store = match self.backing {
             Backing::Memory => "durability = 'memory'".into(),
@@ -206,7 +212,7 @@ impl Settings {
             "[auth]\n{acl_file}\n{tokens}\n\
              [limits]\nmemory = '{memory}'\nsend_maximum = {}\noutbound_topic_aliases = 2\n\
              write_timeout = '24h'\n{rate}\n\
-             [storage]\n{store}\n{}",
+             [storage]\n{store}\n{}\n{streams}",
             self.send_maximum,
             quota.unwrap_or_default()
         )

@@ -75,6 +75,7 @@ fn settings(rng: &mut Rng, broker: Broker) -> Settings {
         is_short_of_memory: rng.u8(..4) == 0,
         overflow: has_quota.then(|| pick(rng, &["drop-oldest", "refuse"])),
         has_tokens: rng.u8(..5) == 0,
+        has_streams: backing == Backing::Disk && rng.clone().u8(..4) == 0,
     }
 }
 

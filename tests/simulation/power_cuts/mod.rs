@@ -35,6 +35,7 @@ fn crash_everywhere(seed: u64, aftermath: fn(&FakeDisk, &mut Rng) -> FakeDisk) {
             let is_merged =
                 |name: &String| name.strip_suffix(".segment").is_some_and(|range| !has_log(&world.files, range));
             assert!(has_file("checkpoint") && world.files.iter().any(is_merged), "the run is too short to compact");
+            assert!(has_file(".blocks") && has_file(".start"), "the run is too short for a stream to lose its start");
             return;
         }
         world.disk = aftermath(&world.disk, &mut luck);
@@ -73,6 +74,8 @@ impl World {
             Device::subscriber("worker-2", "$share/g/jobs/#"),
             Device::subscriber("sleeper", "exact/#"),
             Device::subscriber("latecomer", "state/#"),
+            Device::subscriber("follower", "$replay/all/earliest/#"),
+            Device::subscriber("napper", "$replay/all/@0/exact/#"),
         ];
         Self { disk: FakeDisk::default(), devices, rng: Rng::with_seed(seed), wall: EPOCH, files: BTreeSet::new() }
     }
@@ -90,8 +93,7 @@ impl World {
     }
 
     fn serve(&mut self) -> Result<(), StoreError> {
-        // The window is small, so that queues form.
-        let mut node = Node::start(&self.disk, &config("[limits]\nsend_maximum = 3"), self.wall)?;
+        let mut node = Node::start(&self.disk, &config(TABLES), self.wall)?;
         let mut quiet = 0;
         for _ in 0..MAX_STEPS {
             self.step(&mut node, quiet > 0)?;
@@ -111,6 +113,7 @@ impl World {
             0..2 => _ = node.write()?,
             2..6 => {
                 node.fetch()?;
+                node.read_stream()?;
                 node.maintain()?;
                 self.files.extend(self.disk.names());
             }
@@ -130,7 +133,8 @@ impl World {
         let may_publish = self.devices.iter().all(|device| device.is_ready() || device.name == "latecomer");
         let socket = self.rng.usize(..self.devices.len());
         let device = &mut self.devices[socket];
-        let stays_away = !is_published && (device.name == "latecomer" || device.name == "sleeper" && device.is_ready());
+        let stays_away = !is_published
+            && (device.name == "latecomer" || matches!(device.name, "sleeper" | "napper") && device.is_ready());
         if !device.online {
             if !stays_away {
                 device.connect();
@@ -149,7 +153,7 @@ impl World {
     }
 
     /// The subscribers who together must get all of a publisher's messages.
-    const AUDIENCES: [(&[&str], &str); 7] = [
+    const AUDIENCES: [(&[&str], &str); 11] = [
         (&["eager"], "exact"),
         (&["eager"], "plenty"),
         (&["eager"], "jobs"),
@@ -157,6 +161,10 @@ impl World {
         (&["worker-1", "worker-2"], "jobs"),
         (&["sleeper"], "exact"),
         (&["latecomer"], "state"),
+        (&["follower"], "exact"),
+        (&["follower"], "plenty"),
+        (&["follower"], "jobs"),
+        (&["napper"], "exact"),
     ];
 
     fn is_complete(&self) -> bool {
@@ -201,6 +209,9 @@ impl Drop for Case {
     }
 }
 
+/// The window is small, so that queues form. The second stream loses its files again.
+const TABLES: &str = "[limits]\nsend_maximum = 3\n[[stream]]\nname = 'all'\nfilter = '#'\n\
+                      [[stream]]\nname = 'brief'\nfilter = 'jobs/#'\nkeep = '2s'";
 const MAX_STEPS: usize = 100_000;
 
 /// Time for a duplicate to show, and for the store to reclaim its space.

@@ -94,6 +94,9 @@ impl ClusterState {
                 return effects.updates.extend(self.remote_update(session).filter(|_| is_remote));
             }
             Record::Group { .. } | Record::Publish { .. } | Record::Superseded(_) => return,
+            Record::Stream { .. } | Record::Streamed { .. } | Record::Discarded { .. } | Record::Requeued { .. } => {
+                return;
+            }
         }
         self.durable.apply(Lsn(0), record);
     }

@@ -93,7 +93,9 @@ impl ClusterState {
                 | Step::SetAside { .. }
                 | Step::Removed { .. }
                 | Step::SendingRetained { .. }
-                | Step::SentAllRetained { .. } => {}
+                | Step::SentAllRetained { .. }
+                | Step::Replaying { .. }
+                | Step::SentReplayed { .. } => {}
             }
         }
         if queue.waiting.len() <= queue.waiting.capacity() / 8 {
@@ -143,6 +145,8 @@ impl ClusterState {
                 (waiting.take_while(|one| one.entry_number <= last).take(LOOKED_UP + 1).collect(), bytes, last)
             }
             Wanted::Expired { sweep, .. } => return (Vec::new(), sweep.last),
+            // These are for dead letters, which a cluster does not keep.
+            Wanted::Discard { after, .. } | Wanted::NextExpired { after, .. } => return (Vec::new(), after),
             Wanted::Resend { ref positions, bytes } => {
                 let sent = BTreeMap::from_iter(
                     queue.iter().flat_map(|queue| queue.in_flight.values()).map(|one| (one.entry_number, one)),

@@ -11,6 +11,7 @@ use crate::broker::journal::Health;
 use crate::config::Durability;
 use crate::mqtt::PacketId;
 use crate::storage::local::Event;
+use crate::storage::local::backend::Requests;
 
 #[test]
 fn an_open_log_cut_at_any_byte_keeps_every_whole_record_and_carries_on() {
@@ -95,7 +96,7 @@ fn a_failed_sync_is_never_followed_by_a_commit() {
             (journal.clone(), Storage::default().sync_interval),
             Arc::default(),
             (Clock::starting_at(EPOCH), Arc::default()),
-            fetches,
+            Requests { fetches, reads: mpsc::channel().1 },
             sender,
         )
         .unwrap();

@@ -74,8 +74,8 @@ fn the_fixtures_hold_every_kind_of_file_record_step_and_item() {
     };
     let names =
         |disk: FakeDisk| disk.names().into_iter().map(move |name| (disk.clone(), FileName::parse(&name).unwrap()));
-    for (disk, name) in [fixture(), fixture_of("store-v2")].into_iter().flat_map(names) {
-        let file = Folder(Arc::new(disk)).open(name, Access::Read).unwrap();
+    for (disk, name) in [fixture(), fixture_of("store-v2"), fixture_of("store-v3")].into_iter().flat_map(names) {
+        let file = Folder(Arc::new(disk)).open_unchecked(name, Access::Read).unwrap().0;
         files.insert(match name {
             FileName::Checkpoint => {
                 let mut frames = Frames::new(&file, HEADER, file.length().unwrap());
@@ -93,9 +93,11 @@ fn the_fixtures_hold_every_kind_of_file_record_step_and_item() {
             FileName::Segment(_) => 3,
             FileName::WriterTemp => 4,
             FileName::ArchiveTemp => 5,
+            FileName::Stream(..) => 6,
+            FileName::StreamStart(..) => 7,
         });
     }
-    assert_eq!(files, (0..=5).collect());
+    assert_eq!(files, (0..=7).collect());
     // Only a cluster has these, and its own fixtures hold them.
     assert!(steps.insert(kind(&Step::Declined { lsn: Lsn(0), readers: None })));
     assert!(records.insert(kind(&Record::ClusterOp(ClusterOp::Check))));
@@ -211,7 +213,7 @@ fn write_every_kind(rig: &Rig, base: u64) {
     rig.progress(session.0, &steps);
 }
 
-fn assert_holds_the_history(rig: &mut Rig) {
+pub fn assert_holds_the_history(rig: &mut Rig) {
     assert_eq!(Vec::from_iter(rig.sessions.iter().map(|stored| stored.id.0)), [1, 10, 13, 20, 23]);
     assert_eq!((rig.groups.len(), rig.next_session), (2, SessionId(24)));
     assert_eq!(Vec::from_iter(rig.requests.iter()), [10, 17, 18, 20, 27, 28].map(request));

@@ -9,9 +9,6 @@ use crate::mqtt::{PacketId, WeakMessage};
 
 #[test]
 fn version_2_opens_with_all_that_it_holds() {
-    if let Some(folder) = std::env::var_os("WRITE_FIXTURE").map(std::path::PathBuf::from) {
-        write_history().files().iter().for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
-    }
     for disk in [fixture_of("store-v2"), write_history()] {
         let (mut rig, checkpoint) = (Rig::open(&disk).unwrap(), disk.files().remove("checkpoint"));
         // The sessions are what keeps the superseded messages.

@@ -4,8 +4,10 @@ mod damage;
 mod faults;
 mod format;
 mod format_2;
+mod format_3;
 mod queues;
 mod space;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,11 +16,12 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use crate::base::{Budget, Timestamp};
+use crate::broker::dead_letters::DeadLetterState;
 use crate::broker::journal::{
-    Amount, Description, Fetch, Fetched, Journal, Lsn, Recipient, Record, SessionId, Step, StoredRange, Urgency,
-    Wanted, record,
+    Amount, Description, Fetch, Fetched, Journal, Lsn, Recipient, Record, SessionId, Step, StoredRange, StreamId,
+    Urgency, Wanted, record,
 };
-use crate::broker::recovered::{Recovered, StoredGroup, StoredSession};
+use crate::broker::recovered::{Recovered, StoredGroup, StoredSession, StoredStream};
 use crate::broker::retained::Retained;
 use crate::config::Storage;
 use crate::mqtt::{DeliveryOptions, MessageRef, QoS};
@@ -26,7 +29,7 @@ use crate::storage::local::error::Result;
 use crate::storage::local::fake::FakeDisk;
 use crate::storage::local::repair::repair_on;
 use crate::storage::local::store::{open_on, verify_on};
-use crate::storage::local::{Archive, Moment, Repair, StoreError, Summary, Writer};
+use crate::storage::local::{Archive, Moment, Repair, StoreError, Streams, Summary, Writer};
 
 /// An open store and what it recovered.
 struct Rig {
@@ -41,6 +44,9 @@ struct Rig {
     requests: crate::broker::dedup::Requests,
     sessions: Vec<StoredSession>,
     groups: Vec<StoredGroup>,
+    streams: BTreeMap<StreamId, StoredStream>,
+    dead_letters: DeadLetterState,
+    stream_files: Streams,
 }
 
 impl Rig {
@@ -63,11 +69,28 @@ impl Rig {
     fn open_with(disk: &FakeDisk, settings: &Storage, wall: Timestamp, segment: u64) -> Result<Self> {
         let budget = Budget::new(MEMORY as u64);
         let (store, recovered) = open_on(Arc::new(disk.clone()), settings, &budget, wall, segment)?;
-        let Recovered { last, now, next_session, retained, requests, sessions, groups } = recovered;
+        let Recovered { last, now, next_session, retained, requests, sessions, groups, streams, dead_letters, .. } =
+            recovered;
+        let stream_files = store.streams.clone();
         let (journal, retained) = (Arc::new(Journal::new(last, u64::MAX)), Arc::new(RwLock::new(retained)));
         let (writer, archive) = store.start(journal.clone(), retained.clone(), now)?;
         let (disk, at) = (disk.clone(), Moment { now, wall });
-        Ok(Self { disk, budget, journal, retained, writer, archive, at, next_session, requests, sessions, groups })
+        Ok(Self {
+            disk,
+            budget,
+            journal,
+            retained,
+            writer,
+            archive,
+            at,
+            next_session,
+            requests,
+            sessions,
+            groups,
+            streams,
+            dead_letters,
+            stream_files,
+        })
     }
 
     fn close(self) -> FakeDisk {

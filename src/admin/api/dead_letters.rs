@@ -1,0 +1,136 @@
+//! Listing dead letters, and giving them to their recipients again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use utoipa::{IntoParams, ToSchema};
+
+use super::streams::list_entries;
+use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::lines::Format;
+use crate::admin::report::MessageLine;
+use crate::admin::state::{Admin, AdminState};
+use crate::admin::stream_pages::{StreamPages, Wanted};
+use crate::broker::journal::{CommitPoint, Page, PageItem, StreamEntry};
+use crate::broker::manager::{Command, Context, Manager, NotRequeued};
+use crate::broker::stream::Stream;
+use crate::config;
+use crate::observe::Discard;
+
+#[derive(Clone, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// The recipient: a client id, or the filter of a Shared Subscription. For a letter without one, the publisher.
+    client: Option<String>,
+    /// Such as `expired` or `over_quota`.
+    reason: Option<String>,
+    /// A filter that the topics must match.
+    topic: Option<String>,
+    /// When they were discarded, in the forms that a replay takes.
+    since: Option<String>,
+    until: Option<String>,
+    /// Only for a listing.
+    #[serde(default)]
+    format: Format,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Requeued {
+    pub requeued: u64,
+    /// How many stay dead letters, by the cause.
+    pub left: BTreeMap<String, u64>,
+}
+
+/// The dead letters that have not been requeued, the oldest first and one to a line.
+#[utoipa::path(get, path = "/dead-letters", params(Selection), responses(
+    (status = OK, content((MessageLine = "application/x-ndjson"), (String = "text/csv"))),
+    (status = 400, body = Failure), (status = 409, body = Failure)))]
+pub async fn list_dead_letters(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
+    let stream = selection.prepare(&admin).await?;
+    let (broker, wanted) = (admin.handles.network.broker.clone(), selection.clone());
+    let is_listed = move |offset, entry: &StreamEntry<'_>| {
+        wanted.matches(entry) && !broker.env.dead_letters.lock().requeued.contains(offset)
+    };
+    list_entries(&admin, &stream, selection.wanted(), selection.format, is_listed).await
+}
+
+/// Queues each dead letter for its recipient again, and for nobody else. It is then no longer listed.
+#[utoipa::path(post, path = "/dead-letters/requeue", params(Selection), responses(
+    (status = OK, body = Requeued), (status = 400, body = Failure), (status = 409, body = Failure)))]
+pub async fn requeue(State(admin): Admin, Query(selection): Query<Selection>) -> Answer<Requeued> {
+    let stream = selection.prepare(&admin).await?;
+    let (mut pages, mut outcome) = (StreamPages::open(&admin, &stream, selection.wanted()).await?, Requeued::default());
+    while let Some(page) = pages.next(|page| page).await? {
+        let (selection, id, (reply, answer)) = (selection.clone(), stream.id, oneshot::channel());
+        let task = move |manager: &mut Manager, cx: &mut Context<'_, '_>| {
+            let first = cx.turn.backend.first_offset(id);
+            drop(reply.send((selection.requeue(&page, first, &mut outcome, manager, cx), outcome)));
+        };
+        admin.broker().commands.send(Command::Run(Box::new(task))).map_err(|_| ApiError::Stopping)?;
+        let commit_point;
+        (commit_point, outcome) = answer.await.map_err(|_| ApiError::Stopping)?;
+        admin.commit(commit_point).await?;
+    }
+    let (client, reason) = (selection.client.as_deref(), selection.reason.as_deref());
+    tracing::info!(client, reason, count = outcome.requeued, "an operator requeued dead letters");
+    Ok(Json(outcome))
+}
+
+impl Selection {
+    /// Checks it, and waits a little for the letters that are still being copied from their queues.
+    async fn prepare(&self, admin: &AdminState) -> Result<Arc<Stream>, ApiError> {
+        let broker = admin.broker();
+        let stream = broker.router.streams.named(config::Stream::DEAD_LETTERS).ok_or(ApiError::NoDeadLetters)?;
+        if self.reason.as_deref().is_some_and(|reason| Discard::named(reason).is_none()) {
+            return Err(ApiError::UnknownReason(Discard::all().map(Discard::name).join(", ")));
+        }
+        let deadline = admin.now() + MAX_WAIT;
+        while broker.env.dead_letters.lock().pending() > 0 && admin.now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(stream)
+    }
+
+    fn wanted(&self) -> Wanted<'_> {
+        Wanted {
+            topic: self.topic.as_deref(),
+            since: self.since.as_deref(),
+            until: self.until.as_deref(),
+            follows: false,
+        }
+    }
+
+    fn matches(&self, entry: &StreamEntry<'_>) -> bool {
+        let has_reason = |reason: &str| entry.dead_letter.as_ref().is_some_and(|letter| letter.reason == reason);
+        self.client.as_deref().is_none_or(|client| client == entry.owner())
+            && self.reason.as_deref().is_none_or(has_reason)
+    }
+
+    fn requeue(
+        &self,
+        page: &Page,
+        first: u64,
+        outcome: &mut Requeued,
+        manager: &Manager,
+        cx: &mut Context<'_, '_>,
+    ) -> CommitPoint {
+        for item in page.iter() {
+            let PageItem::Entry(offset, entry) = item else { continue };
+            match self.matches(&entry).then(|| manager.requeue((offset, first), &entry, cx)) {
+                Some(Ok(())) => outcome.requeued += 1,
+                None | Some(Err(NotRequeued::Repeat)) => {}
+                Some(Err(cause)) => *outcome.left.entry(cause.to_string()).or_default() += 1,
+            }
+        }
+        cx.end_turn();
+        cx.turn.take_commit_point()
+    }
+}
+
+const MAX_WAIT: Duration = Duration::from_secs(3);

@@ -1,0 +1,70 @@
+//! Writing a dead letter.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::state::DeadLetterState;
+use crate::broker::journal::{DeadLetter, Record, StreamEntry, Urgency};
+use crate::broker::turn::Turn;
+use crate::mqtt::{DeliveryOptions, MessageRef};
+use crate::observe::short;
+
+/// A message that has been discarded.
+#[derive(Clone, Copy)]
+pub struct Letter<'a> {
+    pub reason: &'a str,
+    pub detail: &'a str,
+    pub recipient: Option<&'a str>,
+    /// It is empty if it is not known. Queues do not keep it.
+    pub publisher: &'a str,
+    pub message: &'a MessageRef<'a>,
+    pub options: &'a DeliveryOptions,
+}
+
+/// Keeps a message if dead letters are on and there is room for it. It is in the journal before any later record of the
+/// caller's, so a crash cannot keep the discard and lose the letter.
+#[inline]
+pub fn keep(letter: Letter<'_>, turn: &mut Turn<'_>) {
+    if turn.env.dead_letters.are_on() {
+        write(letter, &mut turn.env.dead_letters.lock(), turn);
+    }
+}
+
+/// Returns whether there was room.
+pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut Turn<'_>) -> bool {
+    let Letter { reason, detail, recipient, publisher, message, options } = letter;
+    let entry = StreamEntry {
+        wall_offset: turn.observers.wall_offset.get(),
+        publisher,
+        user: None,
+        dead_letter: Some(
+            DeadLetter { reason, detail, recipient, options: options.clone(), received: message.received }.into(),
+        ),
+        message: MessageRef { received: turn.now, ..*message },
+    };
+    let fits = state.has_room(entry.owner(), entry.size()) && turn.store_has_room(entry.size() as usize);
+    let Some((stream, _)) = state.stream.filter(|_| fits) else {
+        note_not_kept(entry.owner(), 1, state, turn);
+        return false;
+    };
+    // The lock keeps these offsets in the order of the log.
+    state.shares.add(state.shares.end, &entry);
+    state.kept += 1;
+    let record = Record::Streamed {
+        repeat_guard: None,
+        request: None,
+        recipients: SmallVec::new(),
+        streams: smallvec![stream],
+        entry,
+    };
+    turn.record(&record, if turn.has_followers() { Urgency::Now } else { Urgency::Lazy });
+    true
+}
+
+pub(super) fn note_not_kept(owner: &str, count: u64, state: &mut DeadLetterState, turn: &Turn<'_>) {
+    state.not_kept += count;
+    if count > 0 && turn.observers.dead_letter_log.admits() {
+        let why =
+            if turn.store_has_room(0) { "it has its share of dead_letters.max_size" } else { "the store is full" };
+        tracing::warn!(client = short(owner), why, "discarded messages are not kept as dead letters");
+    }
+}

@@ -1,0 +1,173 @@
+//! One stream, and handing its new entries to the cursors that have caught up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::broker::discarding::Addressee;
+use crate::broker::journal::{Page, StreamDefinition, StreamEntry, StreamId, StreamQuery};
+use crate::broker::recovered::StoredStream;
+use crate::broker::routing::{Slot, Trie};
+use crate::broker::session::Session;
+use crate::broker::turn::Turn;
+use crate::mqtt::{MessageRef, ReplayFilter, TopicFilter};
+use crate::observe::{Discard, DiscardCounts};
+
+pub struct Stream {
+    pub id: StreamId,
+    pub name: Arc<str>,
+    /// Its end when the broker started.
+    recovered_end: u64,
+    state: Mutex<StreamState>,
+}
+
+#[derive(Default)]
+pub(super) struct StreamState {
+    pub definition: StreamDefinition,
+    pub filters: Vec<String>,
+    /// The offset of the next entry to be committed.
+    end: u64,
+    /// By the numbers of their cursors.
+    readers: BTreeMap<u64, Reader>,
+    followers: Trie<Followers>,
+    /// The end when the followers' positions were last recorded.
+    recorded_end: u64,
+    discards: Option<Arc<DiscardCounts>>,
+}
+
+/// A subscription that is a cursor in the stream.
+#[derive(Clone)]
+pub struct Reader {
+    pub session: Arc<Session>,
+    pub filter: Arc<str>,
+    is_follower: bool,
+}
+
+/// The cursors that follow with one pattern, by their numbers.
+#[derive(Default)]
+struct Followers(BTreeMap<u64, Arc<Session>>);
+
+impl Slot for Followers {
+    fn is_vacant(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Stream {
+    pub(super) fn new(id: StreamId, StoredStream { definition, end }: StoredStream) -> Arc<Self> {
+        let (name, state) =
+            (definition.name.as_str().into(), StreamState { definition, end, ..StreamState::default() });
+        Arc::new(Self { id, name, recovered_end: end, state: state.into() })
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, StreamState> {
+        self.state.lock()
+    }
+
+    pub fn definition(&self) -> StreamDefinition {
+        self.lock().definition.clone()
+    }
+
+    pub fn filters(&self) -> Vec<String> {
+        self.lock().filters.clone()
+    }
+
+    /// The offset that the next entry to reach the journal gets.
+    pub fn next_offset(&self, turn: &Turn<'_>) -> u64 {
+        self.recovered_end + turn.journal().map_or(0, |journal| journal.streamed(self.id))
+    }
+
+    /// Each reader, with the offset that it has got to if that is known.
+    pub fn readers(&self) -> Vec<(Reader, Option<u64>)> {
+        let state = self.lock();
+        let (readers, end) = (state.readers.clone(), state.end);
+        drop(state);
+        let with_offset = |(number, reader): (u64, Reader)| {
+            let offset = reader.session.lock().replay_offset(number, end);
+            (reader, offset)
+        };
+        readers.into_iter().map(with_offset).collect()
+    }
+
+    pub fn add_reader(&self, number: u64, session: &Arc<Session>, filter: &str) {
+        self.lock()
+            .readers
+            .insert(number, Reader { session: session.clone(), filter: filter.into(), is_follower: false });
+    }
+
+    pub fn remove_reader(&self, number: u64, turn: &Turn<'_>) {
+        let mut state = self.lock();
+        state.set_following(number, false, turn);
+        state.readers.remove(&number);
+    }
+
+    /// Takes its next entry, which has just been committed.
+    #[inline]
+    pub fn handle_committed(&self, entry: &StreamEntry<'_>, turn: &mut Turn<'_>) {
+        let state = &mut *self.lock();
+        let (offset, mut fallen_behind) = (state.end, Vec::new());
+        state.end += 1;
+        turn.work += 1;
+        state.followers.matches(entry.message.topic(), &mut |Followers(followers)| {
+            turn.work += followers.len();
+            let left = followers
+                .iter()
+                .filter(|&(&number, session)| !session.lock().take_stream_entry(number, offset, entry, turn));
+            fallen_behind.extend(left.map(|(&number, _)| number));
+        });
+        fallen_behind.into_iter().for_each(|number| state.set_following(number, false, turn));
+    }
+
+    /// Takes the store's answer to a cursor. Commits come through the same task, so none falls between the page and
+    /// the cursor's following.
+    pub(super) fn handle_page(&self, number: u64, query: &StreamQuery, page: Page, turn: &mut Turn<'_>) {
+        let state = &mut *self.lock();
+        let Some(reader) = state.readers.get(&number) else { return };
+        let mut session = reader.session.lock();
+        let follows = session.take_page(number, query, page, state.end, turn);
+        session.read_streams(turn);
+        drop(session);
+        state.set_following(number, follows, turn);
+    }
+
+    /// Records where followers stand, whenever the stream has moved on by half of what it holds. Otherwise, after a
+    /// restart, one that nothing has matched for long would seem to have been overtaken.
+    pub(super) fn record_followers(&self, first: u64, turn: &mut Turn<'_>) {
+        let state = &mut *self.lock();
+        if first > 0 && state.recorded_end < first.midpoint(state.end) {
+            state.recorded_end = state.end;
+            for (&number, reader) in state.readers.iter().filter(|(_, reader)| reader.is_follower) {
+                reader.session.lock().pass_replay_to(number, state.end, turn);
+            }
+        }
+    }
+
+    /// Counts a message that a full store has no room for, and whose publisher cannot be told.
+    #[cold]
+    pub fn discard_over_quota(&self, message: &MessageRef<'_>, example: impl FnOnce() -> String, turn: &Turn<'_>) {
+        let (name, state) = (ReplayFilter::topic_of(&self.name).into(), &mut *self.lock());
+        let mut addressee = Addressee { name: &name, counts: &mut state.discards };
+        addressee.count_on(Discard::OverQuota, message.topic, turn);
+        addressee.set_example(Discard::OverQuota, example);
+    }
+}
+
+impl StreamState {
+    fn set_following(&mut self, number: u64, follows: bool, turn: &Turn<'_>) {
+        let Some(reader) = self.readers.get_mut(&number).filter(|reader| reader.is_follower != follows) else { return };
+        let Some((replay, journal)) = ReplayFilter::of(&reader.filter).zip(turn.journal()) else { return };
+        reader.is_follower = follows;
+        self.followers.update(TopicFilter::from_validated(replay.pattern), |Followers(followers)| {
+            if follows { followers.insert(number, reader.session.clone()) } else { followers.remove(&number) }
+        });
+        if follows {
+            journal.followers.fetch_add(1, Relaxed);
+            // What has been written lazily is waited for now.
+            journal.commit_now();
+        } else {
+            journal.followers.fetch_sub(1, Relaxed);
+        }
+    }
+}

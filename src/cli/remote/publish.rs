@@ -1,0 +1,49 @@
+//! `darter publish`.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::client::{ApiClient, CommandError};
+use super::format::{Outcome, Output};
+use crate::admin::api::Published;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Options {
+    topic: String,
+    #[arg(required_unless_present = "stdin", allow_negative_numbers = true)]
+    payload: Option<OsString>,
+    /// Take the payload from standard input
+    #[arg(long, conflicts_with = "payload")]
+    stdin: bool,
+    /// At 1 and 2, the command ends once the message is as safe as PUBACK would say
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=2))]
+    qos: u8,
+    /// Keep it as the topic's last value. An empty payload removes that
+    #[arg(long)]
+    retain: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(super) fn publish(api: &ApiClient, Options { topic, payload, stdin, qos, retain, output }: Options) -> Outcome {
+    let mut payload = payload.unwrap_or_default().into_vec();
+    if stdin {
+        io::stdin().read_to_end(&mut payload).map_err(|cause| CommandError::Standard("read standard input", cause))?;
+    }
+    let body =
+        json!({ "topic": topic, "payload_base64": BASE64_STANDARD.encode(&payload), "qos": qos, "retain": retain });
+    output.show(&api.post("publish", &body)?, |&Published { matched, duplicate }| {
+        match (duplicate, matched, retain) {
+            (true, ..) => "not published: it repeats a request id",
+            (_, _, true) if payload.is_empty() => "published, and the retained message is removed",
+            (_, _, true) => "published and retained",
+            (_, true, _) => "published",
+            (_, false, _) => "published, but nobody subscribes to the topic",
+        }
+        .into()
+    })
+}
