@@ -171,17 +171,24 @@ impl LockedSession<'_> {
         true
     }
 
-    /// Tells the client, with a message on the stream's own topic. Returns false if that has to wait.
+    /// Returns false if the notice has to wait.
     #[cold]
-    fn send_gap(&mut self, cursor: &ReplayCursor, Gap { offsets, is_damage }: &Gap, turn: &mut Turn<'_>) -> bool {
+    fn send_gap(&mut self, cursor: &ReplayCursor, gap: &Gap, turn: &mut Turn<'_>) -> bool {
         let options = cursor.subscription.delivery_options(QoS::AtLeastOnce, false);
         if !self.can_send_in_order(options.qos) {
             return false;
         }
+        let notice = self.report_gap(&cursor.filter, gap, turn);
+        self.send(&mut RoutedMessage::owned(&notice), &options, MessageSource::Memory, turn);
+        true
+    }
+
+    /// Counts and records what a subscription has missed. Returns the notice for its client, on the stream's own topic.
+    fn report_gap(&mut self, filter: &str, Gap { offsets, is_damage }: &Gap, turn: &mut Turn<'_>) -> Message {
         let (count, reason) =
             (offsets.end - offsets.start, if *is_damage { Discard::Missing } else { Discard::Overtaken });
         self.discard().count(reason, count, turn);
-        let event = Event::Overtaken { filter: clip(&cursor.filter), from: offsets.start, count };
+        let event = Event::Overtaken { filter: clip(filter), from: offsets.start, count };
         turn.observers.recorder.record(&self.session.client_id, turn.now, event);
 
         let mut properties = PropertyList::default();
@@ -189,7 +196,8 @@ impl LockedSession<'_> {
         let payload =
             serde_json::json!({ "gap": count, "from": offsets.start, "next": offsets.end, "reason": reason.name() });
         let mount_point = self.principal().listener_policy.auth.mount_point.as_deref().unwrap_or_default();
-        let (topic, payload) = ([mount_point, &cursor.stream_topic].concat(), payload.to_string());
+        let stream_topic = ReplayFilter::of(filter).map_or("", |parts| parts.stream_topic);
+        let (topic, payload) = ([mount_point, stream_topic].concat(), payload.to_string());
         let message = MessageRef {
             qos: QoS::AtLeastOnce,
             retain: false,
@@ -199,8 +207,7 @@ impl LockedSession<'_> {
             properties: properties.properties().as_bytes(),
             payload: payload.as_bytes(),
         };
-        self.send(&mut RoutedMessage::borrowed(message), &options, MessageSource::Memory, turn);
-        true
+        Message::new(&message, &turn.env.budget)
     }
 
     /// QoS 0 is written at once, so it has to wait while earlier messages are still unsent.
@@ -255,6 +262,7 @@ impl LockedSession<'_> {
             PageItem::Entry(offset, entry) => Some((offset, entry)),
             PageItem::Gap(_) => None,
         }));
+        let filter = self.cursors().find(|cursor| cursor.stream == query.stream).map(|cursor| cursor.filter.clone());
         // Otherwise an offset beyond the end of a stream that has been repaired would be asked for without end.
         let answered = first..if page.is_last { query.end } else { page.next };
         for index in (0..self.state.inflight.len()).rev().filter(|_| self.is_online()).collect::<Vec<_>>() {
@@ -269,12 +277,17 @@ impl LockedSession<'_> {
             else {
                 continue;
             };
-            let Ok(found) = entries.binary_search_by_key(&offset, |(offset, _)| *offset) else {
+            let message = if let Ok(found) = entries.binary_search_by_key(&offset, |(offset, _)| *offset) {
+                Message::new(&self.replayed(offset, &entries[found].1, &mut PropertyList::default()), &turn.env.budget)
+            } else if let Some(filter) = filter.as_deref() {
+                // The notice takes its Packet Identifier, so a client that has the entry at QoS 2 passes over it.
+                let covers = |gap: &Gap| gap.is_damage && gap.offsets.contains(&offset);
+                let is_damage = page.iter().any(|item| matches!(&item, PageItem::Gap(gap) if covers(gap)));
+                self.report_gap(filter, &Gap { offsets: offset..offset + 1, is_damage }, turn)
+            } else {
                 self.abandon(index, Discard::Overtaken, turn);
                 continue;
             };
-            let message =
-                Message::new(&self.replayed(offset, &entries[found].1, &mut PropertyList::default()), &turn.env.budget);
             self.state
                 .inflight
                 .update(index, |exchange| exchange.resend.as_mut().map(|resend| resend.message = Some(message)));

@@ -212,8 +212,11 @@ impl Reading {
             let is_before_start = self.seen.is_empty() && !self.filter.contains('@') && (is_gone || !self.is_confirmed);
             assert!(
                 !self.matches(message) || was_lost_with_link || is_before_start,
-                "{} never got @{offset}",
-                self.filter
+                "{} never got @{offset} at QoS {}; it has {:?}, and missed {:?}",
+                self.filter,
+                message.qos,
+                self.seen,
+                self.missed
             );
         }
     }

@@ -9,6 +9,8 @@ pub struct Model {
     pub limits: (u64, u64),
     /// The lowest that each has been.
     lowest_limits: (u64, u64),
+    /// The entries before this offset may lie in files that were made for a larger `max_size`.
+    coarse_until: u64,
     /// By their serial numbers.
     pub messages: Vec<Message>,
     /// The serial number at each offset, and when it was seen there.
@@ -37,6 +39,9 @@ impl Model {
     }
 
     pub fn set_limits(&mut self, (keep, max_size): (u64, u64)) {
+        if max_size < self.limits.1 {
+            self.coarse_until = self.messages.len() as u64 + self.end();
+        }
         self.limits = (keep, max_size);
         self.lowest_limits = (keep.min(self.lowest_limits.0), max_size.min(self.lowest_limits.1));
     }
@@ -78,7 +83,8 @@ impl Model {
             let (keep, max_size) = self.lowest_limits;
             let is_old = self.message_at(offsets.start - 1).sent + keep < self.now;
             // It goes a file at a time, and a record is larger than its payload.
-            let size: usize = (offsets.start..offsets.end).map(|offset| self.message_at(offset).size + 100).sum();
+            let first = if self.highest_first < self.coarse_until { self.highest_first } else { offsets.start };
+            let size: usize = (first..offsets.end).map(|offset| self.message_at(offset).size + 100).sum();
             assert!(is_old || size as u64 > max_size / 2, "@{} has gone too early", offsets.start - 1);
         }
         (self.first, self.highest_first) = (offsets.start, self.highest_first.max(offsets.start));
