@@ -52,3 +52,8 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Many {{ $labels.request }} requests are refused. `darter top` shows why." }
+      - alert: DarterReaderFallsBehind
+        expr: darter_stream_lag_messages / darter_stream_messages > 0.75
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: "A reader of {{ $labels.stream }} is near its oldest messages. `darter streams` names it." }
