@@ -58,8 +58,8 @@ pub fn replay(broker: &mut Broker) -> Figures {
 /// A day of telemetry from 10,000 devices: its size, finding times in it, reading one device's and all, and a start after `kill -9`.
 pub fn large(broker: &mut Broker) -> Figures {
     let (count, began) = (broker.args.need("messages"), SystemTime::now());
-    let payload_bytes = fill(broker, count, Size::Typical) as f64 / count as f64;
-    let (filling, peak_while_filling) = (began.elapsed().unwrap(), process::peak_mib(broker.pid()));
+    let (bytes, filling) = fill(broker, count, Size::Typical);
+    let (payload_bytes, peak_while_filling) = (bytes as f64 / count as f64, process::peak_mib(broker.pid()));
     let (sealed_bytes, sealed) = broker.sealed();
     broker.kill();
     let start_seconds = seconds(|| {
@@ -91,11 +91,14 @@ pub fn large(broker: &mut Broker) -> Figures {
 }
 
 /// The time to PUBACK of a publisher with 500 messages a second, alone and while others read old data as fast as they can.
+/// The two alternate, since a disk's slowest syncs come in spells.
 pub fn beside_readers(broker: &mut Broker) -> Figures {
-    let (count, is_over, broker) = (broker.args.need("messages"), AtomicBool::new(false), &*broker);
+    let (count, broker) = (broker.args.need("messages"), &*broker);
     fill(broker, count, Size::Typical);
-    let alone = p99_microseconds(broker);
-    thread::scope(|scope| {
+    let (mut alone, mut beside, mut read, mut reading) = (Vec::new(), Vec::new(), 0, 0.0);
+    for _ in 0..20 {
+        alone.extend(acknowledgement_microseconds(broker));
+        let is_over = AtomicBool::new(false);
         let read_on = |index: usize| {
             let (mut client, mut scratch, mut read) =
                 (Client::connect(broker, &format!("s{index}"), false), vec![0; 256 * 1024], 0);
@@ -108,38 +111,43 @@ pub fn beside_readers(broker: &mut Broker) -> Figures {
             assert!(read < count / 2, "a reader has run out of old data");
             read
         };
-        let readers = Vec::from_iter((0..broker.args.need("readers")).map(|index| scope.spawn(move || read_on(index))));
-        let start = Instant::now();
-        let beside = p99_microseconds(broker);
-        is_over.store(true, Relaxed);
-        let read: usize = readers.into_iter().map(|reader| reader.join().unwrap()).sum();
-        let rate = read as f64 / start.elapsed().as_secs_f64();
-        vec![
-            ("p99_ratio", beside / alone),
-            ("alone_p99_us", alone),
-            ("beside_p99_us", beside),
-            ("read_per_second", rate),
-        ]
-    })
+        thread::scope(|scope| {
+            let readers =
+                Vec::from_iter((0..broker.args.need("readers")).map(|index| scope.spawn(move || read_on(index))));
+            reading += seconds(|| beside.extend(acknowledgement_microseconds(broker)));
+            is_over.store(true, Relaxed);
+            read += readers.into_iter().map(|reader| reader.join().unwrap()).sum::<usize>();
+        });
+    }
+    [&mut alone, &mut beside].into_iter().for_each(|times| times.sort_by(f64::total_cmp));
+    let percentile = |times: &[f64], percent: usize| times[times.len() * percent / 100];
+    vec![
+        ("p99_ratio", percentile(&beside, 99) / percentile(&alone, 99)),
+        ("alone_p50_us", percentile(&alone, 50)),
+        ("beside_p50_us", percentile(&beside, 50)),
+        ("alone_p99_us", percentile(&alone, 99)),
+        ("beside_p99_us", percentile(&beside, 99)),
+        ("read_per_second", read as f64 / reading),
+    ]
 }
 
-fn p99_microseconds(broker: &Broker) -> f64 {
+fn acknowledgement_microseconds(broker: &Broker) -> Vec<f64> {
     let (mut publisher, mut readings) = (Publisher::connect(broker, 1), Readings::new(Size::Typical));
-    let mut times = Vec::from_iter((0..1000).map(|number| {
+    Vec::from_iter((0..250).map(|number| {
         sleep(Duration::from_millis(2));
         publisher.queue(0, 0, readings.payload(number));
-        seconds(|| {
+        1e6 * seconds(|| {
             publisher.flush();
             publisher.await_acknowledgements(1);
         })
-    }));
-    times.sort_by(f64::total_cmp);
-    times[times.len() * 99 / 100] * 1e6
+    }))
 }
 
-/// Publishes numbered readings from the devices in turn, and waits until most are sealed. Returns the bytes of their payloads.
-fn fill(broker: &Broker, count: usize, size: Size) -> usize {
+/// Publishes numbered readings from the devices in turn, and waits until most are sealed. Returns the bytes of their payloads,
+/// and how long publishing took.
+fn fill(broker: &Broker, count: usize, size: Size) -> (usize, Duration) {
     const BATCH: usize = 1000;
+    let start = Instant::now();
     let (mut publisher, mut readings, mut bytes) = (Publisher::connect(broker, 0), Readings::new(size), 0);
     for number in 0..count {
         let payload = readings.payload(number);
@@ -151,11 +159,12 @@ fn fill(broker: &Broker, count: usize, size: Size) -> usize {
         }
     }
     publisher.await_acknowledgements(BATCH);
+    let publishing = start.elapsed();
     while broker.kind == Kind::Darter && broker.sealed().1 + OPEN_LOG < count {
         sleep(Duration::from_millis(100));
     }
     sleep(Duration::from_secs(2));
-    bytes
+    (bytes, publishing)
 }
 
 /// Hands `each` the first `count` payloads of a replay with this `FROM/FILTER`.

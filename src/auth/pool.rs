@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tracing::warn;
 
 use super::denial::Denial;
+use crate::base::lower_thread_priority;
 
 pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| {
     Pool::start(thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS), MAX_WAITING)
@@ -63,11 +64,7 @@ impl Pool {
 }
 
 fn work(queue: &Mutex<Receiver<Job>>) {
-    // Only on Linux is a priority the thread's own; elsewhere this would slow the whole broker.
-    #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::process::nice(NICENESS) {
-        warn!(%error, "cannot lower the priority of checking passwords");
-    }
+    lower_thread_priority();
     loop {
         let Ok(job) = queue.lock().recv() else { return };
         job();
@@ -81,10 +78,6 @@ const MAX_WAITING: usize = 65_536;
 
 /// Enough to keep the threads fed while the network threads are busy. A password is at most 64 KiB.
 const MAX_PREPARED: usize = 64;
-
-/// Leaves logins about a tenth of a core that messages could fill.
-#[cfg(target_os = "linux")]
-const NICENESS: i32 = 10;
 
 #[cfg(test)]
 mod tests {
@@ -117,7 +110,7 @@ mod tests {
     async fn only_the_pool_runs_at_low_priority() {
         let niceness = || rustix::process::getpriority_process(None).unwrap();
         let before = niceness();
-        assert_eq!(Pool::start(1, 1).run(|| niceness).await.unwrap(), (before + NICENESS).min(19));
+        assert_eq!(Pool::start(1, 1).run(|| niceness).await.unwrap(), (before + 10).min(19));
         assert_eq!(niceness(), before);
     }
 }

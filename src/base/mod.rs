@@ -16,7 +16,7 @@ pub use self::budget::{Budget, Charge};
 pub use self::critical::critical;
 pub use self::files::{create_folder, write_secret};
 pub use self::json_pointer::JsonPointer;
-pub use self::thread::{RuntimeThread, Ticker};
+pub use self::thread::{RuntimeThread, Ticker, lower_thread_priority};
 pub use self::throttle::Throttle;
 pub use self::time::{Clock, Timestamp, WallOffset, format_age};
 pub use self::wake::{Waiter, WakeQueue, Wakes, reschedule};

@@ -1,4 +1,4 @@
-//! Threads that end when their owner is dropped.
+//! Threads that end when their owner is dropped, and their priority.
 
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -67,5 +67,14 @@ impl<S> Drop for StopOnDrop<S> {
             // A panic has been reported where it happened.
             thread.join().ok();
         }
+    }
+}
+
+/// Leaves the calling thread about a tenth of a core that messages could fill.
+pub fn lower_thread_priority() {
+    // Only on Linux is a priority the thread's own; elsewhere this would slow the whole broker.
+    #[cfg(target_os = "linux")]
+    if let Err(error) = rustix::process::nice(10) {
+        tracing::warn!(%error, thread = thread::current().name(), "cannot lower a thread's priority");
     }
 }

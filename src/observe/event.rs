@@ -101,6 +101,8 @@ pub enum Absence {
     TooOld,
     #[error("the broker keeps no history across restarts; see [history]")]
     Off,
+    #[error("its file cannot be read; the log has the cause")]
+    Unreadable,
 }
 
 /// Who is behind a connection.

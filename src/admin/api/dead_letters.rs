@@ -122,7 +122,14 @@ impl Selection {
     ) -> CommitPoint {
         for item in page.iter() {
             let PageItem::Entry(offset, entry) = item else { continue };
-            match self.matches(&entry).then(|| manager.requeue((offset, first), &entry, cx)) {
+            let is_duplicate = entry.dead_letter.as_ref().is_some_and(|it| it.reason == Discard::Duplicate.name());
+            let requeue = || match self.reason {
+                None if is_duplicate && !cx.turn.env.dead_letters.lock().requeued.contains(offset) => {
+                    Err(NotRequeued::Duplicate)
+                }
+                _ => manager.requeue((offset, first), &entry, cx),
+            };
+            match self.matches(&entry).then(requeue) {
                 Some(Ok(())) => outcome.requeued += 1,
                 None | Some(Err(NotRequeued::Repeat)) => {}
                 Some(Err(cause)) => *outcome.left.entry(cause.to_string()).or_default() += 1,

@@ -14,7 +14,7 @@ use crate::admin::lines::{Format, Lines, add_json};
 use crate::admin::report::EventLine;
 use crate::admin::state::{Admin, WallClock, blocking};
 use crate::base::Timestamp;
-use crate::observe::{Event, Happening};
+use crate::observe::{Absence, Event, Happening};
 use crate::storage::history::Span;
 
 #[derive(Deserialize, IntoParams)]
@@ -78,8 +78,12 @@ impl Listing {
     fn add(&mut self, happening: &Happening) {
         let ended = self.incidents.add(happening);
         self.add_incident(ended);
-        let is_gap = matches!(happening.event, Event::NoHistory { .. });
-        if !is_gap && self.kind.as_deref().is_none_or(|kind| kind == happening.event.kind()) {
+        let is_listed = match &happening.event {
+            // The other gaps have come first.
+            Event::NoHistory { cause, .. } => *cause == Absence::Unreadable,
+            event => self.kind.as_deref().is_none_or(|kind| kind == event.kind()),
+        };
+        if is_listed {
             add_json(&EventLine::of(happening, self.clock), &mut self.text);
         }
     }

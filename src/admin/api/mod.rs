@@ -41,7 +41,7 @@ pub use super::error::Failure;
 use super::error::as_failure;
 use super::lines::Format;
 pub use super::report::{
-    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, Problem,
+    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine, Problem,
     RetainedMessage, SessionDetail, SessionSummary, Status, StreamStatus, TopicReport, Waiting, WaitingFor,
 };
 use super::state::AdminState;

@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::lines::{Format, Lines};
-use crate::admin::report::{MessageLine, StreamStatus};
+use crate::admin::report::{MessageLine, MissedLine, StreamStatus};
 use crate::admin::state::{Admin, AdminState};
 use crate::admin::stream_pages::{StreamPages, Wanted};
 use crate::broker::journal::{Page, PageItem, StreamEntry};
@@ -81,7 +81,8 @@ pub(super) async fn list_entries(
     is_listed: impl Fn(u64, &StreamEntry<'_>) -> bool + Clone + Send + Sync + 'static,
 ) -> Result<Response, ApiError> {
     let mut pages = StreamPages::open(admin, stream, wanted).await?;
-    let heading = MessageLine::heading(format, *stream.name == *config::Stream::DEAD_LETTERS);
+    let has_dead_letters = *stream.name == *config::Stream::DEAD_LETTERS;
+    let heading = MessageLine::heading(format, has_dead_letters);
     let render = move |page: Page, mut missed: u64| {
         let mut text = Vec::new();
         for item in page.iter() {
@@ -93,6 +94,13 @@ pub(super) async fn list_entries(
                 }
                 PageItem::Entry(..) => {}
             }
+        }
+        if page.is_last && missed > 0 {
+            MissedLine { offset: page.next, missed: std::mem::take(&mut missed) }.add_to(
+                format,
+                has_dead_letters,
+                &mut text,
+            );
         }
         (text, missed)
     };

@@ -42,9 +42,18 @@ pub struct MessageLine {
     /// When a dead letter was discarded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discarded: Option<String>,
-    /// How many messages just before this one have left the stream, or cannot be read.
+    /// How many messages before this one have left the stream, or cannot be read. If no message follows such a gap, there is
+    /// a line with only this and `offset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missed: Option<u64>,
+}
+
+/// In place of a [`MessageLine`], for messages that were missed if none follows them.
+#[derive(Serialize, Deserialize)]
+pub struct MissedLine {
+    /// They are before this offset.
+    pub offset: u64,
+    pub missed: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -98,9 +107,7 @@ impl MessageLine {
     pub fn heading(format: Format, has_dead_letters: bool) -> Vec<u8> {
         let mut out = Vec::new();
         if format == Format::Csv {
-            let of_letters = ["reason", "recipient", "discarded"].into_iter().filter(|_| has_dead_letters);
-            let names = ["offset", "received", "topic", "qos", "client", "payload", "payload_base64", "properties"];
-            out.extend(Vec::from_iter(names.into_iter().chain(of_letters)).join(",").bytes().chain([b'\n']));
+            spreadsheet::add_row(columns(has_dead_letters), &mut out);
         }
         out
     }
@@ -114,10 +121,34 @@ impl MessageLine {
         let properties = self.properties.map(|properties| serde_json::json!(properties).to_string());
         let cells = [Some(self.offset.to_string()), Some(self.received), Some(self.topic), Some(self.qos.to_string())];
         let of_letter = self.reason.map(|reason| [Some(reason), self.recipient, self.discarded]).into_iter().flatten();
-        let cells =
-            cells.into_iter().chain([self.client, self.payload, self.payload_base64, properties]).chain(of_letter);
+        let cells = cells
+            .into_iter()
+            .chain([self.client, self.payload, self.payload_base64, properties])
+            .chain(of_letter)
+            .chain([self.missed.map(|count| count.to_string())]);
         spreadsheet::add_row(Vec::from_iter(cells).iter().map(|cell| cell.as_deref().unwrap_or_default()), out);
     }
+}
+
+impl MissedLine {
+    pub fn add_to(&self, format: Format, has_dead_letters: bool, out: &mut Vec<u8>) {
+        if format == Format::Json {
+            return add_json(self, out);
+        }
+        let (offset, missed) = (self.offset.to_string(), self.missed.to_string());
+        let cell = |column| match column {
+            "offset" => offset.as_str(),
+            "missed" => &missed,
+            _ => "",
+        };
+        spreadsheet::add_row(columns(has_dead_letters).map(cell), out);
+    }
+}
+
+fn columns(has_dead_letters: bool) -> impl Iterator<Item = &'static str> {
+    let of_letters = ["reason", "recipient", "discarded"].into_iter().filter(move |_| has_dead_letters);
+    let names = ["offset", "received", "topic", "qos", "client", "payload", "payload_base64", "properties"];
+    names.into_iter().chain(of_letters).chain(["missed"])
 }
 
 impl MessageProperties {

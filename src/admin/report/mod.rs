@@ -10,7 +10,7 @@ mod waiting;
 mod why;
 
 pub use self::bridge::BridgeStatus;
-pub use self::message::MessageLine;
+pub use self::message::{MessageLine, MissedLine};
 pub use self::retained::{Payload, RetainedMessage};
 pub use self::session::{SessionDetail, SessionSummary};
 pub use self::status::{ClusterStatus, Status};

@@ -47,13 +47,15 @@ pub fn handle_fetched(fetched: Fetched, turn: &mut Turn<'_>) {
         let mut has_room = false;
         for (_, delivery) in &fetched.entries {
             let (message, options) = (&delivery.message.view(), &delivery.options);
-            has_room = write(
+            has_room |= write(
                 Letter { reason, detail: "", recipient: Some(recipient), publisher: "", message, options },
                 state,
                 turn,
             );
             turn.note_freed(message.size() as u64);
         }
+        // Later letters may be smaller.
+        has_room |= state.has_room(recipient, SMALL_LETTER) && turn.store_has_room(0);
         *count = count.saturating_sub(fetched.entries.len() as u64);
         let has_more = selection.advance(fetched.through) && *count > 0;
         if has_more && !has_room {
@@ -78,6 +80,7 @@ fn fetch(state: &mut DeadLetterState, turn: &Turn<'_>) {
 }
 
 const FETCH_SIZE: u64 = 512 * 1024;
+const SMALL_LETTER: u64 = 1024;
 /// With so many sets of entries waiting, further ones are not kept.
 const MAX_UNREAD: usize = 250_000;
 /// With so many waiting, further discards are reported without a topic.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Timestamp;
+use crate::base::{Budget, Charge, Timestamp};
 use crate::mqtt::{Bound, DeliveryOptions, MessageRef};
 
 /// Streams are numbered from 0. A name keeps its number for ever, so that its offsets are never reused.
@@ -102,10 +102,14 @@ pub enum StreamReader {
 pub struct Page {
     /// Consecutive encoded [`PageItem`]s.
     pub items: Vec<u8>,
+    /// The offset that the query's start stands for.
+    pub first: u64,
     /// The offset to go on from.
     pub next: u64,
     /// There is nothing more to read for now.
     pub is_last: bool,
+    /// For its items, while it is on its way to a cursor.
+    pub charge: Option<Charge>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -170,6 +174,14 @@ impl StreamQuery {
 }
 
 impl Page {
+    /// About the bytes that are read at once while memory is short.
+    pub const SMALL: usize = 4096;
+
+    /// Whether a cursor may take so many bytes at once. Each has its own copy, so large messages wait while memory is short.
+    pub fn fits(bytes: usize, budget: &Budget) -> bool {
+        bytes <= 2 * Self::SMALL || !budget.is_tight() || (bytes <= 128 * 1024 && !budget.is_spent())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = PageItem<'_>> {
         let mut rest = &self.items[..];
         std::iter::from_fn(move || PageItem::take(&mut rest))

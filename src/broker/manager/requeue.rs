@@ -14,6 +14,8 @@ pub enum NotRequeued {
     NoRecipient,
     #[error("its recipient may not read the topic")]
     Denied,
+    #[error("it repeated a message that was delivered, and is requeued only if its reason is asked for")]
+    Duplicate,
     #[error("it has been requeued already")]
     Repeat,
     #[error(transparent)]
@@ -22,7 +24,7 @@ pub enum NotRequeued {
 
 impl Manager {
     /// Takes the dead letter at `offset`, in a stream that begins at `first`. Its Message Expiry Interval starts again.
-    /// One that had no recipient is published.
+    /// One that had no recipient is published, and not retained, since the topic may have a later value.
     pub fn requeue(
         &self,
         (offset, first): (u64, u64),
@@ -38,7 +40,7 @@ impl Manager {
             None => drop(publish_one(
                 cx.router,
                 &Session::internal(entry.publisher),
-                message,
+                &MessageRef { retain: false, ..*message },
                 (Origin::Requeued, None),
                 turn,
             )?),

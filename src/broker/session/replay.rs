@@ -75,10 +75,12 @@ impl LockedSession<'_> {
         let Some(cursor) = self.cursor(number) else { return false };
         let has_unsendable_items = !is_online && !page.items.is_empty();
         let follows = cursor.take_page(query, page, end, &turn.env.budget) && !has_unsendable_items;
-        if !is_online {
+        if is_online {
+            self.wake(turn);
+        } else {
             cursor.unload();
+            self.flush(turn);
         }
-        self.wake(turn);
         follows
     }
 
@@ -255,8 +257,9 @@ impl LockedSession<'_> {
     }
 
     /// Takes the answer to [`Self::read_resends`].
-    pub fn take_resends(&mut self, query: &StreamQuery, page: &Page, turn: &mut Turn<'_>) {
+    pub fn take_resends(&mut self, stream_topic: &str, query: &StreamQuery, page: &Page, turn: &mut Turn<'_>) {
         self.pending().is_reading_resends = false;
+        let may_read = self.may_read(TopicName::from_validated(stream_topic.as_bytes()));
         let Start::Offset(first) = query.from else { return };
         let entries = Vec::from_iter(page.iter().filter_map(|item| match item {
             PageItem::Entry(offset, entry) => Some((offset, entry)),
@@ -277,7 +280,10 @@ impl LockedSession<'_> {
             else {
                 continue;
             };
-            let message = if let Ok(found) = entries.binary_search_by_key(&offset, |(offset, _)| *offset) {
+            let message = if !may_read {
+                self.abandon(index, Discard::Denied, turn);
+                continue;
+            } else if let Ok(found) = entries.binary_search_by_key(&offset, |(offset, _)| *offset) {
                 Message::new(&self.replayed(offset, &entries[found].1, &mut PropertyList::default()), &turn.env.budget)
             } else if let Some(filter) = filter.as_deref() {
                 // The notice takes its Packet Identifier, so a client that has the entry at QoS 2 passes over it.

@@ -117,9 +117,13 @@ impl ReplayCursor {
         if query.from != self.read_to {
             return false;
         }
+        // From now on it can be told that it has been overtaken.
+        if !matches!(self.position, Start::Offset(_)) {
+            self.position = Start::Offset(page.first);
+        }
         self.read_to = Start::Offset(page.next);
         if self.buffer.is_empty() {
-            self.buffer = page.items;
+            (self.buffer, self.charge) = (page.items, page.charge);
         } else {
             self.buffer.drain(..std::mem::take(&mut self.taken));
             self.buffer.extend_from_slice(&page.items);
@@ -137,7 +141,11 @@ impl ReplayCursor {
         if self.source != Source::Commits || matches!(self.read_to, Start::Offset(next) if offset < next) {
             return self.source == Source::Commits;
         }
-        let has_room = self.buffer.is_empty() || (self.buffer.len() < 4 * PAGE && !budget.is_tight());
+        let has_room = if self.buffer.is_empty() {
+            Page::fits(entry.message.size(), budget)
+        } else {
+            self.buffer.len() < 4 * PAGE && !budget.is_tight()
+        };
         if is_online && has_room {
             record::encode(&PageItem::entry(offset, entry), &mut self.buffer);
             self.read_to = Start::Offset(offset + 1);

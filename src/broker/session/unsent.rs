@@ -2,12 +2,12 @@
 
 use super::inflight::{Exchange, Phase, Resend, ResendFrom};
 use super::state::LockedSession;
-use crate::auth::Access;
+use crate::auth::{Access, Principal};
 use crate::broker::journal::{CommitPoint, Fetched, Journal, Lsn, Wanted};
 use crate::broker::queue::Queue;
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::{Ack, PacketType, ReasonCode};
-use crate::mqtt::{QoS, RoutedMessage};
+use crate::mqtt::{QoS, ReplayFilter, RoutedMessage, unmount_name};
 use crate::observe::Discard;
 
 impl LockedSession<'_> {
@@ -32,7 +32,7 @@ impl LockedSession<'_> {
                     (Some(resend), _) if !held_up && has_room && is_free(resend) && !exchange.is_unloaded() => {
                         // A retained message that was superseded has made way for later ones.
                         let message = resend.message().ok_or(Discard::OverQuota)?;
-                        if !state.principal.rights.allows(Access::Read, message.topic()) {
+                        if !may_be_sent(&state.principal, message.topic()) {
                             return Err(Discard::Denied);
                         }
                         let options = link.limit(&resend.options).unwrap_or_else(|| resend.options.clone());
@@ -164,6 +164,14 @@ impl LockedSession<'_> {
         let unsent = inflight.iter().filter(|exchange| !exchange.on_wire).take(inflight.unsent());
         unsent.filter(|exchange| exchange.phase != Phase::AwaitingPubComp || exchange.resend.is_some())
     }
+}
+
+/// The notice of a gap in a stream is under the client's mount point, while the right to the stream is not.
+fn may_be_sent(principal: &Principal, topic: &[u8]) -> bool {
+    let allows = |topic| principal.rights.allows(Access::Read, topic);
+    let unmounted = || unmount_name(principal.listener_policy.auth.mount_point.as_deref()?, topic);
+    allows(topic)
+        || unmounted().is_some_and(|name| name.starts_with(ReplayFilter::topic_of("").as_bytes()) && allows(name))
 }
 
 pub(super) fn first_phase(qos: QoS) -> Phase {

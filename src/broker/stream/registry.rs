@@ -16,7 +16,7 @@ use crate::broker::routing::Subscriptions;
 use crate::broker::session::Session;
 use crate::broker::turn::Turn;
 use crate::config::{self, Retention};
-use crate::mqtt::TopicFilter;
+use crate::mqtt::{ReplayFilter, TopicFilter};
 
 /// Those that have left the configuration are here too.
 #[derive(Default)]
@@ -93,15 +93,12 @@ impl Streams {
 
     /// Takes the store's answer to a cursor or a session.
     pub fn handle_page(&self, StreamRead { reader, query }: &StreamRead, page: Page, turn: &mut Turn<'_>) {
+        let Some(stream) = self.get(query.stream) else { return };
         match *reader {
-            StreamReader::Cursor(number) => {
-                if let Some(stream) = self.get(query.stream) {
-                    stream.handle_page(number, query, page, turn);
-                }
-            }
+            StreamReader::Cursor(number) => stream.handle_page(number, query, page, turn),
             StreamReader::Resend(id) => {
                 if let Some(session) = Session::find(SessionId(id), turn.env) {
-                    session.lock().take_resends(query, &page, turn);
+                    session.lock().take_resends(&ReplayFilter::topic_of(&stream.name), query, &page, turn);
                 }
             }
         }

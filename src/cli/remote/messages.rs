@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::client::{ApiClient, CommandError, Params};
 use super::format::{Outcome, Output};
-use crate::admin::api::MessageLine;
+use crate::admin::api::{MessageLine, MissedLine};
 use crate::cli::output::{Exit, print_labelled};
 use crate::cli::table::{escaped, or_dash};
 
@@ -23,16 +23,21 @@ impl MessageOutput {
         let mut is_empty = true;
         api.lines(path, &query, |line| {
             is_empty = false;
-            if self.csv || (self.output.json && !line.contains("\"missed\":")) {
-                return print_line(line.strip_suffix('\n').unwrap_or(line));
+            let has_gap = !self.csv && line.contains("\"missed\":");
+            if has_gap {
+                let MissedLine { offset, missed } = serde_json::from_str(line)?;
+                print_labelled(
+                    "warning",
+                    format!("{missed} messages before @{offset} have left the stream or cannot be read"),
+                );
             }
-            let message: MessageLine = serde_json::from_str(line)?;
-            if let Some(count) = message.missed {
-                let text =
-                    format!("{count} messages before @{} have left the stream or cannot be read", message.offset);
-                print_labelled("warning", text);
+            if self.csv || self.output.json {
+                print_line(line.strip_suffix('\n').unwrap_or(line))
+            } else if has_gap && !line.contains("\"topic\":") {
+                Ok(true)
+            } else {
+                print_line(&describe(&serde_json::from_str(line)?))
             }
-            print_line(&if self.output.json { line.trim_end().into() } else { describe(&message) })
         })?;
         if is_empty && !self.output.json {
             print_labelled("note", "there are no such messages");

@@ -40,23 +40,34 @@ impl HistoryView {
         self.files.iter().filter(|file| file.times.is_none_or(overlaps)).cloned().collect()
     }
 
-    /// What one file has of `span`, for one client or for all.
+    /// What one file has of `span`, for one client or for all. For a sealed file that cannot be read, that is
+    /// the event that its time has no history.
     pub fn read(&self, file: &HistoryFile, client: Option<&str>, span: Span) -> io::Result<Vec<Happening>> {
-        let kept = file.read(client)?.into_iter().filter(|happening| happening.at >= self.earliest);
+        let happenings = match (file.read(client), file.times) {
+            (Err(cause), Some((first, last))) => {
+                tracing::error!(%cause, "cannot read a file of the history");
+                let gap = Event::NoHistory { since: self.on_time_line(first), cause: Absence::Unreadable };
+                return Ok(vec![Happening::of_broker(self.on_time_line(last), gap)]);
+            }
+            (happenings, _) => happenings?,
+        };
+        let kept = happenings.into_iter().filter(|happening| happening.at >= self.earliest);
         Ok(kept
             .map(|happening| happening.shifted(-self.wall_offset))
             .filter(|happening| span.contains(happening.at))
             .collect())
     }
 
-    /// The times without history that overlap `span`, each as the event that ends it.
+    /// The times without history that overlap `span`, each as the event that ends it. Unreadable files are left to [`Self::read`].
     pub fn gaps(&self, span: Span) -> io::Result<Vec<Happening>> {
         let too_old = Event::NoHistory { since: Timestamp(0), cause: Absence::TooOld };
         let mut gaps = vec![Happening::of_broker(self.earliest(), too_old)];
         let onwards = Span { until: Timestamp::NEVER, ..span };
         for file in self.files(onwards) {
             let own = self.read(&file, Some(""), onwards)?.into_iter();
-            gaps.extend(own.filter(|it| !matches!(it.event, Event::NoHistory { cause: Absence::TooOld, .. })));
+            gaps.extend(own.filter(|it| {
+                !matches!(it.event, Event::NoHistory { cause: Absence::TooOld | Absence::Unreadable, .. })
+            }));
         }
         gaps.extend(self.lost.clone().map(|lost| lost.shifted(-self.wall_offset)));
         gaps.retain(|gap| {

@@ -138,7 +138,7 @@ impl Archive {
     /// Does one piece of maintenance, and says whether there was any to do.
     pub fn maintain(&mut self, now: Timestamp) -> Result<bool> {
         self.take_sealed_logs(now);
-        self.streams.apply_limits(now)?;
+        self.streams.apply_limits(now);
         if now < self.paused_until || Arc::strong_count(&self.snapshot_guard) > 1 {
             return Ok(false);
         }

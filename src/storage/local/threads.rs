@@ -19,9 +19,9 @@ use super::backup::Snapshot;
 use super::error::{Result, StoreError};
 use super::log::Moment;
 use super::store::Store;
-use super::streams::Streams;
+use super::streams::ReadRequests;
 use super::writer::{POLL_INTERVAL, Writer};
-use crate::base::{Clock, Timestamp};
+use crate::base::{Clock, Timestamp, lower_thread_priority};
 use crate::broker::journal::{Commit, Fetch, Fetched, Health, Journal, Page, SHORT_LAZY_DELAY, StreamRead};
 use crate::broker::retained::Retained;
 use crate::observe::Meters;
@@ -67,9 +67,11 @@ impl Store {
             let (mut reads, mut reader) = (Some(reads), None);
             let start_reader = || {
                 if let Some(reads) = reads.take_if(|_| !streams.catalog.is_empty()) {
-                    let (own, stop) = (streams.clone(), stop.clone());
-                    let spawned =
-                        spawn("reader", events.clone(), move |events| run_reader(&own, &reads, &stop, events));
+                    let (requests, stop) = (ReadRequests::new(streams.clone()), stop.clone());
+                    let spawned = spawn("reader", events.clone(), move |events| {
+                        run_reader(requests, &reads, &stop, clock, events);
+                        Ok(())
+                    });
                     reader = Some(spawned.map_err(|cause| StoreError::io("start a thread for", streams.dir(), cause))?);
                 }
                 Ok(())
@@ -147,27 +149,26 @@ fn run_archive(
     Ok(())
 }
 
-fn run_reader(streams: &Streams, reads: &Receiver<StreamRead>, stopping: &AtomicBool, events: &Events) -> Result<()> {
-    let mut reader = streams.reader();
+fn run_reader(
+    mut requests: ReadRequests,
+    reads: &Receiver<StreamRead>,
+    stopping: &AtomicBool,
+    clock: Clock,
+    events: &Events,
+) {
+    // Readers of old data take all the time that they are given, and live traffic must not wait behind them.
+    lower_thread_priority();
     while !stopping.load(Relaxed) {
-        match reads.recv_timeout(IDLE) {
-            Ok(read) => loop {
-                match reader.read(&read.query) {
-                    Ok(page) => break drop(events.send(Event::Read(read, page))),
-                    // Such as a lack of descriptors. Nothing is lost, and publishers need not suffer for it.
-                    Err(cause) if !stopping.load(Relaxed) => {
-                        tracing::error!(%cause, "cannot read a stream; trying again")
-                    }
-                    Err(_) => break,
+        match requests.take_ready(clock.now()).map_or_else(|| reads.recv_timeout(IDLE), Ok) {
+            Ok(read) => {
+                if let Some((read, page)) = requests.answer(read, clock.now()) {
+                    _ = events.send(Event::Read(read, page));
                 }
-                thread::sleep(Duration::from_secs(1));
-            },
-            // A file that has been removed keeps its space for as long as it is open.
-            Err(RecvTimeoutError::Timeout) => reader = streams.reader(),
+            }
+            Err(RecvTimeoutError::Timeout) => requests.close_files(),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    Ok(())
 }
 
 fn spawn(

@@ -90,7 +90,7 @@ fn events_keeps_all_of_a_crowd_that_drops_and_says_what_it_has_in_common() {
 }
 
 #[test]
-fn the_history_keeps_to_its_size_and_a_torn_line_costs_only_itself() {
+fn the_history_keeps_to_its_size_and_a_torn_line_or_a_damaged_file_costs_only_itself() {
     let mut broker = Broker::with("history.max_size = '32KiB'");
     (0..1500).for_each(|number| broker.client(V5, &format!("device-{number}")).disconnect());
     broker.stop(Signal::TERM);
@@ -105,6 +105,10 @@ fn the_history_keeps_to_its_size_and_a_torn_line_costs_only_itself() {
     for (id, count) in [("device-0", 0), ("device-1450", 2), ("after", 2)] {
         let events = broker.json_lines(&["events", "--since", "earliest", "--client", id]);
         assert_eq!(events.iter().filter(|line| line["client_id"] == id).count(), count, "{id}");
+    }
+    fs::write(&files[files.len() - 2], "").unwrap();
+    for command in [&["events"][..], &["why", "client", "after", "--since", "1h"]] {
+        assert_holds(&broker.command(command), &["its file cannot be read", "connected"]);
     }
 }
 

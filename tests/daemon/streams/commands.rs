@@ -55,7 +55,7 @@ fn a_payload_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     let mut reader = csv::Reader::from_reader(text.as_bytes());
     assert_eq!(
         reader.headers().unwrap(),
-        vec!["offset", "received", "topic", "qos", "client", "payload", "payload_base64", "properties"]
+        vec!["offset", "received", "topic", "qos", "client", "payload", "payload_base64", "properties", "missed"]
     );
     let rows =
         Vec::from_iter(reader.records().map(|row| [4, 5, 6].map(|column| row.as_ref().unwrap()[column].to_owned())));

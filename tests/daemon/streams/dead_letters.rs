@@ -112,6 +112,20 @@ fn a_flood_for_one_client_flushes_nobody_elses_letters_before_or_after_a_restart
 }
 
 #[test]
+fn a_duplicate_is_requeued_only_if_its_reason_is_asked_for_and_is_not_retained() {
+    let broker = Broker::with(&format!("{DEAD_LETTERS}[[dedup]]\nfilter = '#'\nuser_property = 'id'"));
+    let command = |text: &str| Publish::new("door", text, 1).retained().with(UserProperty("id".into(), text.into()));
+    broker.client(V5, "publisher").publish_all(["open", "open", "close"].map(command));
+    let mut door = broker.subscriber(V5, "door", "door", 1);
+    door.expect("door", "close", 1);
+    let output = broker.try_command(&["dead-letters", "--requeue"]);
+    assert_holds(&String::from_utf8_lossy(&output.stdout), &["0 requeued", "1 left: it repeated a message"]);
+    assert_eq!(broker.command(&["dead-letters", "--requeue", "--reason", "duplicate"]), "1 requeued\n");
+    door.expect("door", "open", 1);
+    broker.subscriber(V5, "later", "door", 1).expect("door", "close", 1);
+}
+
+#[test]
 fn without_the_table_none_are_kept() {
     assert_holds(&Broker::start().complaint(&["dead-letters"], 1), &["add a [dead_letters] table"]);
 }

@@ -9,8 +9,13 @@ fn incompressible(count: usize, qos: u8) -> impl Iterator<Item = Publish> {
 
 #[test]
 fn a_reader_that_is_overtaken_is_told_and_the_gap_is_counted() {
+    each(["@0", "earliest", "1h"], overtake_reader);
+}
+
+fn overtake_reader(from: &str) {
     let broker = Broker::with(&format!("{METERS}max_size = '64KiB'"));
-    let connect = sleeper(&broker, "slow", "$replay/meters/@0/#");
+    let connect = sleeper(&broker, "slow", &format!("$replay/meters/{from}/#"));
+    broker.json_when(&["streams"], |all| all[0]["readers"][0]["offset"] == 0);
     broker.client(V5, "publisher").publish_all(incompressible(500, 1));
     let stream = broker.json_when(&["streams"], |all| all[0]["size_bytes"].as_u64() <= Some(64 << 10))[0].clone();
     let first = stream["first_offset"].as_u64().unwrap();
@@ -23,6 +28,46 @@ fn a_reader_that_is_overtaken_is_told_and_the_gap_is_counted() {
     reader.expect_all(incompressible(500, 1).skip(first as usize));
     broker.log.wait_for_discards("slow", "overtaken", first);
     assert_eq!(broker.json_lines(&["replay", "meters", "--since", "@0"])[0]["missed"], first);
+    let unmatched = ["replay", "meters", "--since", "@0", "--topic", "other"];
+    assert_eq!(broker.json_lines(&unmatched), [serde_json::json!({ "offset": 500, "missed": first })]);
+    assert!(broker.command(&[&unmatched[..], &["--csv"]].concat()).ends_with(&format!(",\"{first}\"\n")));
+}
+
+#[test]
+fn readers_of_large_messages_take_turns_within_the_memory_limit() {
+    let broker = Broker::with(&format!("limits.memory = '8MiB'\n{METERS}"));
+    let mut reader = broker.client(V5, "reader");
+    (1..=100).for_each(|hours| reader.subscribe(&format!("$replay/meters/{hours}h/#"), 1));
+    let message = Publish::new("meters/1", vec![b'x'; 1 << 20], 1);
+    broker.client(V5, "publisher").publish(message.clone());
+    for _ in 0..10 {
+        assert!(broker.json(&["status"])["memory"]["used_bytes"].as_u64() < Some(12 << 20));
+        reader.expect_all(vec![message.clone(); 10]);
+    }
+    reader.expect_no_more();
+}
+
+#[test]
+fn a_file_that_cannot_be_read_holds_up_only_those_who_need_it() {
+    let mut broker = Broker::with(&format!("storage.max_size = '2MiB'\n{METERS}"));
+    let folder = broker.folder().join("data");
+    let first_file = || {
+        let names = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
+        names.filter(|name| name.extension().is_some_and(|it| it == "blocks")).min()
+    };
+    broker.client(V5, "publisher").publish_all(incompressible(500, 1));
+    broker.json_when(&["streams"], |_| first_file().is_some());
+    let (path, aside) = (first_file().unwrap(), broker.folder().join("aside"));
+    std::fs::rename(&path, &aside).and_then(|()| std::fs::create_dir(&path)).unwrap();
+    broker.configure(&format!("storage.max_size = '2MiB'\n{METERS}keep = '8d'"));
+    broker.reload();
+    broker.log.wait(|line| line.is("a stream cannot be read, so only its size limits it"));
+
+    let mut held_up = broker.subscriber(V5, "held up", "$replay/meters/@0/#", 1);
+    broker.log.wait(|line| line.is("cannot read a stream; trying again"));
+    broker.subscriber(V5, "other", "$replay/meters/@499/#", 1).expect_all(incompressible(500, 1).skip(499));
+    std::fs::rename(&path, broker.folder().join("folder")).and_then(|()| std::fs::rename(&aside, &path)).unwrap();
+    held_up.expect_all(incompressible(500, 1));
 }
 
 #[test]

@@ -34,7 +34,9 @@ fn a_message_that_a_client_never_acknowledges_is_shown_first_and_not_sent_again_
         broker.client(V5, "publisher").publish_all(readings(0..3, qos));
         let mut client = Some(broker.resume(&connect));
         let stuck = client.as_mut().unwrap().next_publish();
-        client.take_if(|_| !is_online).map(Client::hang_up);
+        if let Some(client) = client.take_if(|_| !is_online) {
+            client.hang_up();
+        }
         assert_eq!(column(&broker.json_lines(&["queue", "c"]), "in_flight"), ["true", "false", "false"]);
         broker.command(&["queue", "c", "--drop", "1"]);
         assert_eq!(column(&broker.json_lines(&["queue", "c"]), "payload"), numbers(1..3));

@@ -32,6 +32,21 @@ fn reading_a_stream_is_a_right_of_its_own_and_the_acl_applies_to_each_message() 
 }
 
 #[test]
+fn what_is_in_flight_is_not_resent_without_the_right_to_the_stream() {
+    let mut broker = Broker::prepare(&format!("auth.acl_file = 'acl'\n{METERS}"));
+    broker.write("acl", "topic readwrite #\ntopic read $replay/meters");
+    broker.run();
+    let connect = sleeper(&broker, "reader", "$replay/meters/@0/#");
+    broker.client(V5, "publisher").publish_all(readings([0], 1));
+    broker.resume(&connect).next_publish();
+    broker.write("acl", "topic readwrite #");
+    broker.reload();
+    let mut reader = broker.resume(&connect);
+    broker.log.wait_for_discards("reader", "denied", 1);
+    reader.expect_no_more();
+}
+
+#[test]
 fn a_client_under_a_mount_point_replays_only_its_own_topics() {
     let broker = Broker::with(&format!("[[listener]]\nmount_point = 'meters/3/'\n{METERS}"));
     ["meters/2/power", "meters/3/power"]

@@ -17,7 +17,7 @@ use crate::storage::local::folder::{Folder, IO_SIZE};
 pub struct Streams {
     pub(super) folder: Folder,
     pub catalog: Arc<Catalog>,
-    budget: Budget,
+    pub(super) budget: Budget,
 }
 
 impl Streams {

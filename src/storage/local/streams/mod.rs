@@ -9,6 +9,7 @@ mod checks;
 mod file;
 mod handle;
 mod reader;
+mod requests;
 mod salvage;
 mod sealer;
 
@@ -16,5 +17,6 @@ pub use self::catalog::Catalog;
 pub use self::checks::{check_end, check_start};
 pub use self::handle::Streams;
 pub use self::reader::StreamsReader;
+pub use self::requests::ReadRequests;
 pub use self::salvage::StreamSalvage;
 pub use self::sealer::Sealer;

@@ -44,9 +44,10 @@ impl StreamsReader {
 
     /// Does a bounded amount of work, so that readers can take turns.
     pub fn read(&mut self, query: &StreamQuery) -> Result<Page> {
-        let mut page = Page { next: self.seek(query.stream, query.from)?, ..Page::default() };
+        let first = self.seek(query.stream, query.from)?;
+        let mut page = Page { first, next: first, ..Page::default() };
         // Cursors ask by the memory that was free then, and thousands may have asked at once.
-        let bytes = if self.budget.is_tight() { query.bytes.min(TIGHT_PAGE) } else { query.bytes };
+        let bytes = if self.budget.is_tight() { query.bytes.min(Page::SMALL) } else { query.bytes };
         let (levels, pattern) = (RequiredLevels::of(query.pattern.as_deref()), query.pattern.as_deref());
         let (mut work, mut is_full) = (0, false);
         while !is_full && work < WORK_PER_PAGE {
@@ -59,6 +60,8 @@ impl StreamsReader {
                         &PageItem::Gap(Gap { offsets: page.next..first, is_damage: false }),
                         &mut page.items,
                     );
+                } else {
+                    page.first = first;
                 }
                 page.next = first;
             }
@@ -291,7 +294,6 @@ impl StreamsReader {
     }
 }
 
-const TIGHT_PAGE: usize = 4096;
 /// In entries that are looked at.
 const WORK_PER_PAGE: usize = 8192;
 const WORK_PER_SOURCE: usize = 256;

@@ -11,7 +11,7 @@ use super::handle::Streams;
 use super::reader::{Found, StreamsReader};
 use crate::base::Timestamp;
 use crate::broker::journal::{Lsn, Start, StreamDefinition, StreamId, StreamLimits};
-use crate::storage::local::error::Result;
+use crate::storage::local::error::{Result, StoreError};
 use crate::storage::local::folder::Folder;
 use crate::storage::local::layout::{FileName, StreamFile};
 use crate::storage::local::space::SEGMENT;
@@ -25,6 +25,8 @@ pub struct Sealer {
     ceiling: Option<(u64, bool)>,
     /// Their size when the disk was last looked at, and the time of that.
     measured: (u64, Timestamp),
+    /// The bytes of the files that have been removed to make room for a copy, since one last succeeded.
+    removed_for_copy: u64,
     warned_at: Option<Timestamp>,
 }
 
@@ -40,6 +42,8 @@ struct Progress {
     latest: Latest,
     /// The files before this offset are not merged, as one of them is damaged.
     mergeable: u64,
+    /// The last search for a time failed, and the log has been told.
+    is_unreadable: bool,
 }
 
 impl Sealer {
@@ -52,6 +56,7 @@ impl Sealer {
             streams: BTreeMap::new(),
             ceiling: None,
             measured: (0, Timestamp(0)),
+            removed_for_copy: 0,
             warned_at: None,
         }
     }
@@ -73,7 +78,7 @@ impl Sealer {
     }
 
     /// Hides from readers what is past a stream's limits, and works out what may leave the disk. It changes no file.
-    pub fn apply_limits(&mut self, now: Timestamp) -> Result<()> {
+    pub fn apply_limits(&mut self, now: Timestamp) {
         let is_due = |(&stream, contents): (&StreamId, &Contents)| {
             let progress = self.streams.entry(stream).or_default();
             let is_redefined = progress.definition != contents.definition;
@@ -84,15 +89,25 @@ impl Sealer {
         };
         let due = Vec::from_iter(self.catalog.lock().iter().filter_map(is_due));
         for &(stream, by_age, is_redefined) in &due {
-            self.apply_limits_to(stream, by_age.then_some(now), is_redefined)?;
+            let mut progress = self.streams.remove(&stream).unwrap_or_default();
+            let mut failure = None;
+            self.apply_limits_to(stream, &mut progress, (by_age.then_some(now), is_redefined), &mut failure);
+            if by_age && !std::mem::replace(&mut progress.is_unreadable, failure.is_some()) {
+                failure.inspect(|cause| tracing::error!(%cause, "a stream cannot be read, so only its size limits it"));
+            }
+            self.streams.insert(stream, progress);
         }
         self.reader.close_files();
-        Ok(())
     }
 
-    /// Age is looked at only if the time is given.
-    fn apply_limits_to(&mut self, stream: StreamId, now: Option<Timestamp>, is_redefined: bool) -> Result<()> {
-        let mut progress = self.streams.remove(&stream).unwrap_or_default();
+    /// Age is looked at only if the time is given, and as far as the files can be read. If not, `failure` is set.
+    fn apply_limits_to(
+        &mut self,
+        stream: StreamId,
+        progress: &mut Progress,
+        (now, is_redefined): (Option<Timestamp>, bool),
+        failure: &mut Option<StoreError>,
+    ) {
         let StreamDefinition { limits, mut former_limits, deleted_before, .. } = progress.definition;
         let floor = deleted_before.max(self.catalog.start(stream));
         if is_redefined {
@@ -100,25 +115,24 @@ impl Sealer {
             progress.removable = floor;
         }
         let first = if is_redefined { floor } else { self.catalog.offsets(stream).start };
-        let first = limits.map_or(Ok(first), |limits| self.first_within(stream, limits, first, now))?;
+        let first = limits.map_or(first, |limits| self.first_within(stream, limits, first, now, failure));
         // Without the time, the former limits count until they are next due.
         former_limits.take_if(|(_, until)| *until <= now.unwrap_or(Timestamp(0)));
         progress.removable = match former_limits.filter(|&(_, until)| now.is_some() || progress.due <= until) {
-            Some((former, _)) => self.first_within(stream, former, progress.removable, now)?.min(first),
+            Some((former, _)) => self.first_within(stream, former, progress.removable, now, failure).min(first),
             None => first,
         };
         self.catalog.lock().entry(stream).and_modify(|contents| {
             contents.first = first.max(contents.definition.deleted_before);
         });
         if let Some(now) = now {
-            let oldest = self.reader.time_at(stream, first)?.map_or(now, |(time, _)| time.min(now));
+            let found = self.reader.time_at(stream, first).map_err(|cause| *failure = Some(cause));
+            let oldest = found.map_or(Timestamp(0), |found| found.map_or(now, |(time, _)| time.min(now)));
             // Entries that are on their way were received a moment ago.
             let expires = limits.map_or(Timestamp::NEVER, |limits| oldest + Duration::from_millis(limits.keep));
             let due = expires.min(former_limits.map_or(Timestamp::NEVER, |(_, until)| until));
             progress.due = due.max(now + INTERVAL).min(former_limits.map_or(Timestamp::NEVER, |(_, until)| until));
         }
-        self.streams.insert(stream, progress);
-        Ok(())
     }
 
     /// The first offset from `first` on with which the stream keeps to `limits`. Its last file or run always stays.
@@ -128,18 +142,20 @@ impl Sealer {
         limits: StreamLimits,
         first: u64,
         now: Option<Timestamp>,
-    ) -> Result<u64> {
+        failure: &mut Option<StoreError>,
+    ) -> u64 {
         let oldest = now.map(|now| Start::Time(Timestamp(now.0.saturating_sub(limits.keep))));
-        let first = oldest.map_or(Ok(first), |oldest| self.reader.seek_from(stream, oldest, first))?;
+        let found = oldest.map_or(Ok(first), |oldest| self.reader.seek_from(stream, oldest, first));
+        let first = found.map_err(|cause| *failure = Some(cause)).unwrap_or(first);
         let (streams, mut size, mut later) = (self.catalog.lock(), 0, None);
         for (offset, length) in streams[&stream].parts_from(first).rev() {
             size += length;
             if let Some(later) = later.filter(|_| size > limits.max_size) {
-                return Ok(later);
+                return later;
             }
             later = Some(offset);
         }
-        Ok(first)
+        first
     }
 
     /// Removes what is past the limits of one stream, or else what the disk has no room for. Returns whether it did.
@@ -155,7 +171,7 @@ impl Sealer {
         let expired = self.catalog.lock().iter().find_map(next_start);
         match expired {
             Some((stream, start)) => self.move_start(stream, start).map(|()| true),
-            None => Ok(self.is_over_ceiling(stored, now)? && self.make_room(Some(now))?),
+            None => Ok(self.is_over_ceiling(stored, now)? && self.make_room(Some(now))?.is_some()),
         }
     }
 
@@ -179,21 +195,21 @@ impl Sealer {
         Ok(of_streams > 0 && self.ceiling.is_some_and(|(ceiling, _)| total > ceiling))
     }
 
-    /// Removes the oldest file of the largest stream that is configured, if there is one.
-    fn make_room(&mut self, now: Option<Timestamp>) -> Result<bool> {
+    /// Removes the oldest file of the largest stream that is configured, if there is one, and returns its length.
+    fn make_room(&mut self, now: Option<Timestamp>) -> Result<Option<u64>> {
         let largest = {
             let streams = self.catalog.lock();
             let configured = streams.iter().filter(|(_, contents)| contents.definition.limits.is_some());
             let largest = configured.max_by_key(|(_, it)| it.layout.files.iter().map(|file| file.length).sum::<u64>());
-            largest.and_then(|(&stream, it)| Some((stream, it.definition.name.clone(), it.layout.files.first()?.end)))
+            largest.and_then(|(&stream, it)| Some((stream, it.definition.name.clone(), *it.layout.files.first()?)))
         };
-        let Some((stream, name, end)) = largest else { return Ok(false) };
+        let Some((stream, name, file)) = largest else { return Ok(None) };
         if self.warned_at.zip(now).is_none_or(|(then, now)| now.since(then) >= WARNING_INTERVAL) {
             let advice = "lower its max_size, or free some space on the disk";
             tracing::warn!(stream = name, advice, "the disk is nearly full: a stream loses its oldest messages early");
             self.warned_at = now;
         }
-        self.move_start(stream, end).map(|()| true)
+        self.move_start(stream, file.end).map(|()| Some(file.length))
     }
 
     /// The new start is on disk before any file goes, so that a file which is absent all the same is known to be missing.
@@ -229,13 +245,23 @@ impl Sealer {
         };
         self.reader.close_files();
         match outcome {
-            // No checkpoint can pass the log, and so nothing be freed, until its entries have been copied.
-            Err(cause) if cause.is_out_of_space() => {
-                self.folder.remove_temporary(FileName::ArchiveTemp)?;
-                if self.make_room(None)? { Ok(true) } else { Err(cause) }
-            }
+            Err(cause) if cause.is_out_of_space() => self.make_room_for_copy()?.then_some(true).ok_or(cause),
             outcome => outcome.map(|()| true),
         }
+    }
+
+    /// No checkpoint can pass a log, and so nothing be freed, until its entries have been copied. No more is given up for
+    /// that than they take, since something else may be using the space that comes free. Returns whether a file went.
+    fn make_room_for_copy(&mut self) -> Result<bool> {
+        self.folder.remove_temporary(FileName::ArchiveTemp)?;
+        let log = self.first_uncopied_log();
+        let in_log = |contents: &Contents| -> u64 {
+            contents.runs.iter().take_while(|run| run.log.0 == log).map(|run| run.size).sum()
+        };
+        if self.removed_for_copy >= self.catalog.lock().values().map(in_log).sum() {
+            return Ok(false);
+        }
+        Ok(self.make_room(None)?.inspect(|length| self.removed_for_copy += length).is_some())
     }
 
     fn copy(&mut self, stream: StreamId, log: Lsn) -> Result<()> {
@@ -258,6 +284,7 @@ impl Sealer {
         let file = builder.install(&self.folder, (stream, &name), first..next)?;
         // Its size has changed.
         progress.end = 0;
+        self.removed_for_copy = 0;
         self.catalog.lock().entry(stream).and_modify(|contents| {
             contents.layout.files.push(file);
             contents.drop_copied_runs();
@@ -276,9 +303,10 @@ impl Sealer {
                 .try_for_each(|block| opened.with_block(block, |frame| builder.add_block(block, frame, &mut blocks)))
         });
         let name = self.catalog.lock()[&stream].definition.name.clone();
+        let is_unreadable = copied.is_err();
         let merged = match copied.and_then(|()| builder.install(&self.folder, (stream, &name), offsets.clone())) {
             // The files can stay as they are.
-            Err(cause) if cause.is_damage() || cause.is_out_of_space() => {
+            Err(cause) if is_unreadable || cause.is_out_of_space() => {
                 tracing::warn!(stream = name, %cause, "cannot merge the files of a stream");
                 self.streams.entry(stream).or_default().mergeable = offsets.end;
                 return self.folder.remove_temporary(FileName::ArchiveTemp);

@@ -99,6 +99,23 @@ fn a_stream_that_is_larger_than_its_disk_leaves_the_store_its_room() {
 }
 
 #[test]
+fn a_disk_that_gives_no_space_back_costs_a_stream_no_more_than_its_newest_log() {
+    let mut rig = Rig::with_stream(StreamLimits { max_size: 256 << 10, ..UNLIMITED });
+    for round in 0..50 {
+        rig.stream(round * 200..(round + 1) * 200);
+        rig.wait(11);
+    }
+    rig.stream(10_000..10_010);
+    rig.commit();
+    rig.skip(11);
+    let kept = rig.stream_files.catalog.offsets(STREAM);
+    rig.disk.set_capacity(0);
+    rig.wait(60);
+    let lost = rig.stream_files.catalog.offsets(STREAM).start - kept.start;
+    assert!(lost > 0 && lost < (kept.end - kept.start) / 8, "{lost} of {kept:?}");
+}
+
+#[test]
 fn damage_to_a_file_costs_only_its_blocks_and_a_repair_keeps_every_other_offset() {
     let mut rig = Rig::with_stream(UNLIMITED);
     (0..3).for_each(|round| {
