@@ -93,7 +93,7 @@ fn a_message_published_over_http_is_kept_like_any_other() {
 
 #[test]
 fn metrics_are_well_formed_hold_no_client_text_and_feed_the_alert_rules() {
-    let broker = Broker::with(&format!("{ADMIN}open_metrics = true"));
+    let broker = Broker::with(&format!("{ADMIN}open_metrics = true\n[dead_letters]"));
     let mut client = broker.connect(&Connect::persistent(V5, "zebra"));
     client.subscribe("zebra", 1);
     client.disconnect();

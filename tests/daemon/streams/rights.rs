@@ -43,7 +43,7 @@ fn what_is_in_flight_is_not_resent_without_the_right_to_the_stream() {
     broker.reload();
     let mut reader = broker.resume(&connect);
     broker.log.wait_for_discards("reader", "denied", 1);
-    reader.expect_no_more();
+    reader.expect_stalled();
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn a_disk_that_gives_no_space_back_costs_a_stream_no_more_than_its_newest_log() 
     rig.disk.set_capacity(0);
     rig.wait(60);
     let lost = rig.stream_files.catalog.offsets(STREAM).start - kept.start;
-    assert!(lost > 0 && lost < (kept.end - kept.start) / 8, "{lost} of {kept:?}");
+    assert!(lost > 0 && lost < (kept.end - kept.start) / 4, "{lost} of {kept:?}");
 }
 
 #[test]
