@@ -95,7 +95,7 @@ pub enum Absence {
     Stopped,
     #[error("the broker ended without warning during that time, and its last moments may be missing")]
     Crashed,
-    #[error("{0} events could not be written, as the disk was full or too slow")]
+    #[error("the disk was full or too slow; events that could not be written: {0}")]
     Lost(u64),
     #[error("the history does not go back so far; see history.keep and history.max_size")]
     TooOld,

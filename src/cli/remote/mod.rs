@@ -54,7 +54,7 @@ pub(super) enum Command {
     Replay(streams::ReplayOptions),
     /// Publish a message
     Publish(publish::Options),
-    /// Show what happened to all clients
+    /// Show what happened to all clients; in a cluster, to those of this node
     Events(events::Options),
     /// Say what happened to a client, or who would get a topic
     Why(why::Options),

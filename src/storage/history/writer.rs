@@ -136,7 +136,12 @@ impl Writer {
             if gap.is_none() {
                 tracing::warn!(dir = %self.open.dir.display(), %cause, "cannot write the history; events are missing from it");
             }
-            self.lost.get_or_insert((rest.first().map_or(now, |first| first.at), 0)).1 += rest.len() as u64;
+            // The note of a gap is lost too if the disk is full at a start, and the gap then begins where that did.
+            let start_of = |first: &Happening| match first.event {
+                Event::NoHistory { since, .. } => since,
+                _ => first.at,
+            };
+            self.lost.get_or_insert((rest.first().map_or(now, start_of), 0)).1 += rest.len() as u64;
         }
     }
 

@@ -112,6 +112,18 @@ fn the_history_keeps_to_its_size_and_a_torn_line_or_a_damaged_file_costs_only_it
     }
 }
 
+#[test]
+fn a_start_on_a_full_disk_gives_no_all_clear_for_the_time_before_it() {
+    let mut broker = Broker::prepare("history.keep = '100years'");
+    let (folder, name) = (broker.folder().join("data/history"), "0000000001-1772352000000-1772352008000.jsonl.zst");
+    fs::create_dir_all(&folder).unwrap();
+    fs::copy(format!("{}/tests/fixtures/history-v1/{name}", env!("CARGO_MANIFEST_DIR")), folder.join(name)).unwrap();
+    std::os::unix::fs::symlink("/dev/full", folder.join("0000000002.jsonl")).unwrap();
+    broker.run();
+    let text = broker.command(&["events", "--since", "2026-04-01", "--until", "2026-04-02"]);
+    assert_holds(&text, &["There is no history from 2026-03-01T08:00:08.000Z", "the disk was full"]);
+}
+
 /// The files in `tests/fixtures/history-v1` must be read for ever.
 #[test]
 fn the_first_format_of_the_history_is_read() {
@@ -148,7 +160,7 @@ fn the_first_format_of_the_history_is_read() {
     );
     assert_holds(
         &broker.command(&["events", "--since", "earliest"]),
-        &["2026-03-01T08:00:01.000Z  meter  connected from 192.0.2.7:50000", "7 events could not"],
+        &["2026-03-01T08:00:01.000Z  meter  connected from 192.0.2.7:50000", "could not be written: 7"],
     );
 }
 
