@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::report::{Finding, Recipient, SessionDetail, TimelineEntry, TopicReport, Waiting};
 use super::state::WallClock;
 use crate::base::{Timestamp, format_age};
+use crate::broker::stream::Streams;
 use crate::config::dedup::DedupRule;
-use crate::mqtt::{BRIDGE_ID_PREFIX, TopicFilter, topic};
+use crate::mqtt::{BRIDGE_ID_PREFIX, ReplayFilter, TopicFilter, topic};
 use crate::observe::{Discard, Entry, Event, Examples};
 
 pub(super) struct ClientFacts<'a> {
@@ -16,6 +17,7 @@ pub(super) struct ClientFacts<'a> {
     pub discarded: &'a BTreeMap<String, u64>,
     /// The filter of every Shared Subscription.
     pub groups: &'a [Arc<str>],
+    pub streams: &'a Streams,
     /// A bridge with this client id is configured.
     pub is_bridge: bool,
     /// On its current connection, the client has published or said that it is a bridge.
@@ -34,6 +36,7 @@ impl ClientFacts<'_> {
             self.takeovers(),
             self.lost_subscriptions(),
             self.unreadable_subscription(),
+            self.replay_outside_its_stream(),
             self.removed_bridge(),
             self.silence(),
             self.resends(),
@@ -116,6 +119,23 @@ impl ClientFacts<'_> {
         Some(finding("unreadable_subscription", text))
     }
 
+    fn replay_outside_its_stream(&self) -> Option<Finding> {
+        self.session?.subscriptions.iter().find_map(|subscription| {
+            let replay = ReplayFilter::of(&subscription.filter)?;
+            let (pattern, filters) = (replay.pattern, self.streams.named(replay.stream())?.filters());
+            let can_match = |filter: &String| topic::overlap(filter.as_bytes(), pattern.as_bytes());
+            (!filters.is_empty() && !filters.iter().any(can_match)).then(|| {
+                let text = format!(
+                    "In its subscription to {}, {pattern} matches none of the topics that the stream takes: {}. The \
+                     filter must cover the whole topic.",
+                    subscription.filter,
+                    filters.join(", ")
+                );
+                finding("replay_outside_stream", text)
+            })
+        })
+    }
+
     fn removed_bridge(&self) -> Option<Finding> {
         let name = self.session?.summary.client_id.strip_prefix(BRIDGE_ID_PREFIX).filter(|_| !self.is_bridge)?;
         let text = format!(
@@ -164,7 +184,7 @@ impl ClientFacts<'_> {
         let &Entry { at, event: Event::Resent { count }, .. } = self.last("resent")? else { return None };
         let text = format!(
             "When it resumed its session {}, it was sent {} again with DUP set, because the acknowledgement never came \
-             on the connection before. QoS 1 means at least once: ignore repeats, or use QoS 2.",
+             on the connection before. At QoS 1 it may then have them twice: ignore repeats, or use QoS 2, where it does not.",
             self.when(at),
             counted(count as u64, "message")
         );

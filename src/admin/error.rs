@@ -33,8 +33,8 @@ pub enum ApiError {
     NoDeadLetters,
     #[error("the broker keeps no history; see [history] in its configuration")]
     NoHistory,
-    #[error("the reason must be one of {0}")]
-    UnknownReason(String),
+    #[error("the {0} must be one of {1}")]
+    NotOneOf(&'static str, String),
     /// What cannot be done on this node of a cluster.
     #[error("{0}")]
     NotHere(&'static str),
@@ -94,7 +94,7 @@ impl IntoResponse for ApiError {
             Self::Token => StatusCode::UNAUTHORIZED,
             Self::NotConnected(_) | Self::NoSession(_) | Self::NoQueue(_) | Self::NoStream(_) => StatusCode::NOT_FOUND,
             Self::Store(_) | Self::History(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Topic(_) | Self::Bound(_) | Self::UnknownReason(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Topic(_) | Self::Bound(_) | Self::NotOneOf(..) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::Denied(_) => StatusCode::FORBIDDEN,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Reload(ReloadError::Setup(_)) => StatusCode::UNPROCESSABLE_ENTITY,

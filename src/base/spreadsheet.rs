@@ -19,12 +19,18 @@ pub fn is_printable(cell: &str) -> bool {
 fn as_text(cell: &str) -> Cow<'_, str> {
     let is_formula = cell.starts_with(['\t', '\r', '\n', '\''])
         || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if !is_formula && is_printable(cell) {
+    if (!is_formula && is_printable(cell)) || is_negative_number(cell) {
         return cell.into();
     }
     let mut text = String::from(if is_formula { "'" } else { "" });
     cell.chars().for_each(|one| if needs_escape(one) { text.extend(one.escape_unicode()) } else { text.push(one) });
     text.into()
+}
+
+/// A reading below zero has to stay a number.
+fn is_negative_number(cell: &str) -> bool {
+    let digits = cell.strip_prefix('-').filter(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'));
+    digits.is_some_and(|digits| digits.parse::<f64>().is_ok())
 }
 
 fn needs_escape(character: char) -> bool {

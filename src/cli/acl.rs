@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{Exit, misconfigured, print_error, print_labelled, print_result};
 use crate::auth::{Access, AuthPolicy};
 use crate::config::{Config, Listener};
-use crate::mqtt::{TopicFilter, TopicName};
+use crate::mqtt::{ReplayFilter, TopicFilter, TopicName};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -53,7 +53,11 @@ pub(super) fn acl(config: &Config, options: &Options) -> Exit {
         };
         let decision = match options.action {
             Action::Publish => rights.explain(Access::Write, topic),
-            Action::Subscribe => rights.explain_subscription(&options.topic),
+            Action::Subscribe => {
+                let needed = ReplayFilter::rights_needed(&options.topic, !config.streams.is_empty());
+                let decisions = needed.map(|filter| rights.explain_subscription(filter));
+                decisions.min_by_key(|decision| decision.is_allowed()).expect("a subscription needs a right")
+            }
         };
         allowed &= decision.is_allowed();
         lines.push(if differ { format!("{decision} (on {})", listener.bind) } else { decision.to_string() });

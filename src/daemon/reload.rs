@@ -269,17 +269,20 @@ impl Reloader {
 
 /// Says what a change to the streams does to their data.
 fn stream_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> + 'a {
-    old.streams.iter().filter_map(|before| {
+    old.streams.iter().flat_map(|before| {
         let (name, old) = (&before.name, before.retention);
-        let Some(new) = new.streams.iter().find(|stream| stream.name == *name).map(|stream| stream.retention) else {
-            return Some(format!(
+        let Some(after) = new.streams.iter().find(|stream| stream.name == *name) else {
+            return vec![format!(
                 "the stream {name} is removed; it takes no more messages, and keeps those it has until `darter streams delete`"
-            ));
+            )];
         };
-        (new.keep < old.keep || new.max_size < old.max_size).then(|| {
+        let lowered = (after.retention.keep < old.keep || after.retention.max_size < old.max_size).then(|| {
             let grace = format_age(Streams::GRACE.as_secs());
             format!("the stream {name} has a lower limit; what is past it is deleted in {grace}, unless the limit is raised again")
-        })
+        });
+        let dropped = before.filters.iter().filter(|filter| !after.filters.contains(filter));
+        let taken = after.filters.join(", ");
+        dropped.map(|filter| format!("the stream {name} no longer has the filter {filter}, and takes only {taken}")).chain(lowered).collect()
     })
 }
 

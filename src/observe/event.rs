@@ -175,6 +175,29 @@ impl Event {
         }
     }
 
+    /// All that [`Self::kind`] returns.
+    pub const KINDS: [&str; 19] = [
+        "connected",
+        "connection_refused",
+        "disconnected",
+        "displaced",
+        "publish_refused",
+        "not_retained",
+        "will_refused",
+        "subscription_refused",
+        "discarded",
+        "resent",
+        "sent_retained",
+        "will_published",
+        "session_ended",
+        "adopted",
+        "bridge_up",
+        "bridge_trouble",
+        "overtaken",
+        "stopped",
+        "no_history",
+    ];
+
     /// Whether it is something to look into, rather than part of a network's daily life.
     pub fn is_problem(&self) -> bool {
         match self {

@@ -88,7 +88,7 @@ impl Selection {
         let broker = admin.broker();
         let stream = broker.router.streams.named(config::Stream::DEAD_LETTERS).ok_or(ApiError::NoDeadLetters)?;
         if self.reason.as_deref().is_some_and(|reason| Discard::named(reason).is_none()) {
-            return Err(ApiError::UnknownReason(Discard::all().map(Discard::name).join(", ")));
+            return Err(ApiError::NotOneOf("reason", Discard::all().map(Discard::name).join(", ")));
         }
         let deadline = admin.now() + MAX_WAIT;
         while broker.env.dead_letters.lock().pending() > 0 && admin.now() < deadline {

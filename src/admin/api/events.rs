@@ -39,6 +39,10 @@ pub struct Selection {
 pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
     let (history, clock) = (admin.handles.history.clone().ok_or(ApiError::NoHistory)?, admin.wall_clock());
     let Selection { since, until, client, kind } = selection;
+    let kinds = [&Event::KINDS[..], &[TOGETHER]].concat();
+    if kind.as_deref().is_some_and(|kind| !kinds.contains(&kind)) {
+        return Err(ApiError::NotOneOf("kind", kinds.join(", ")));
+    }
     let [since, until] = [since, until].map(|bound| bound.map(|bound| clock.resolve(bound.parse()?)).transpose());
     let (since, until) = (since?, until?.unwrap_or(Timestamp::NEVER));
     admin.broker().report_discards(clock.now);

@@ -81,6 +81,7 @@ pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -
         session: session.as_ref().filter(|_| until.is_none_or(|until| until > clock.now)),
         discarded: &discarded,
         groups: &groups,
+        streams: &broker.router.streams,
         is_bridge: admin.handles.bridges.lock().iter().any(|bridge| *bridge.client_id == *id),
         is_publisher: live.is_some_and(|live| live.lock().is_publisher()),
         is_of_span: span.is_some(),

@@ -54,6 +54,8 @@ pub(super) enum CommandError {
     BrokenOff(io::Error),
     #[error("cannot {0}: {1}")]
     Standard(&'static str, io::Error),
+    #[error("--since is after --until")]
+    ReversedTimes,
     #[error("the drain was cancelled")]
     DrainCancelled,
     #[error("the broker has stopped")]
@@ -179,7 +181,10 @@ impl ApiClient {
 impl CommandError {
     /// Whether the fault is in the command line or the configuration.
     pub fn is_misconfiguration(&self) -> bool {
-        matches!(self, Self::Refused(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, _))
+        matches!(
+            self,
+            Self::ReversedTimes | Self::Refused(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, _)
+        )
     }
 }
 

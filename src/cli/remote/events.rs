@@ -24,7 +24,7 @@ pub(in crate::cli) struct Options {
 
 /// For people, what concerns many clients comes last, where a long listing leaves it on the screen.
 pub(super) fn events(api: &ApiClient, Options { times, client, kind, output }: &Options) -> Outcome {
-    let query = [[("client", client.as_deref()), ("kind", kind.as_deref())], times.params()].concat();
+    let query = [[("client", client.as_deref()), ("kind", kind.as_deref())], times.params()?].concat();
     let (mut summary, mut is_empty) = (Vec::new(), true);
     api.lines(&["events"], &query, |line| {
         if output.json {

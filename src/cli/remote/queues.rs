@@ -56,7 +56,7 @@ pub(super) fn queue(api: &ApiClient, QueueOptions { id, limit, drop, output }: &
 pub(super) fn dead_letters(api: &ApiClient, options: &DeadLetterOptions) -> Outcome {
     let DeadLetterOptions { client, reason, topic, times, requeue, output } = options;
     let selection = [("client", client.as_deref()), ("reason", reason.as_deref()), ("topic", topic.as_deref())];
-    let query = [&selection[..], &times.params()].concat();
+    let query = [&selection[..], &times.params()?].concat();
     if !requeue {
         return output.print(api, &["dead-letters"], &query);
     }

@@ -54,7 +54,7 @@ pub(super) fn replay(
     api: &ApiClient,
     ReplayOptions { stream, topic, times, follow, output }: &ReplayOptions,
 ) -> Outcome {
-    let query = [[("topic", topic.as_deref()), ("follow", follow.then_some("true"))], times.params()].concat();
+    let query = [[("topic", topic.as_deref()), ("follow", follow.then_some("true"))], times.params()?].concat();
     output.print(api, &["streams", stream, "messages"], &query)
 }
 
@@ -68,12 +68,13 @@ pub(super) fn usage(stream: &StreamStatus) -> String {
 }
 
 fn tables(all: &[StreamStatus]) -> String {
-    let mut streams = TextTable::headed("STREAM MESSAGES OFFSETS OLDEST NEWEST READERS SIZE");
+    let mut streams = TextTable::headed("STREAM FILTER MESSAGES OFFSETS OLDEST NEWEST READERS SIZE");
     let mut readers = TextTable::headed("READER SUBSCRIPTION STATE AT BEHIND");
     for stream @ StreamStatus { name, messages, first_offset, next_offset, oldest, newest, reader_count, .. } in all {
         let offsets = or_dash((*messages > 0).then(|| format!("@{first_offset} to @{}", next_offset - 1)));
         streams.row(&[
             name,
+            &or_dash((!stream.filters.is_empty()).then(|| stream.filters.join(" "))),
             messages,
             &offsets,
             &or_dash(oldest.as_ref()),

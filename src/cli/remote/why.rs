@@ -32,7 +32,7 @@ enum Subject {
 pub(super) fn why(api: &ApiClient, Options { subject, output }: &Options) -> Outcome {
     match subject {
         Subject::Client { id, times } => {
-            output.show(&api.get(&["why", "client"], &[&[("id", Some(&**id))], &times.params()[..]].concat())?, client)
+            output.show(&api.get(&["why", "client"], &[&[("id", Some(&**id))], &times.params()?[..]].concat())?, client)
         }
         Subject::Topic { topic: name } => output.show(&api.get(&["why", "topic"], &[("topic", Some(name))])?, topic),
     }

@@ -163,6 +163,8 @@ fn run_reader(
             Ok(read) => {
                 if let Some((read, page)) = requests.answer(read, clock.now()) {
                     _ = events.send(Event::Read(read, page));
+                    // On a shared core, pages would otherwise pile up before the worker, and live traffic wait behind them.
+                    thread::yield_now();
                 }
             }
             Err(RecvTimeoutError::Timeout) => requests.close_files(),

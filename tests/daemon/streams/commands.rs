@@ -29,6 +29,15 @@ fn replay_selects_by_topic_and_by_any_form_of_time() {
         );
     }
     assert_holds(&broker.complaint(&["replay", "meters", "--since", "soon"], 2), &["give an age such as 1h"]);
+    assert_holds(&broker.complaint(&["replay", "meters", "--since", "1h", "--until", "2h"], 2), &["is after --until"]);
+    // One of these two spans crosses midnight, and each lies in the past.
+    for [since, until] in [["23:59:59.999", "00:00"], ["00:00", "23:59:59.999"]] {
+        broker.command(&["replay", "meters", "--since", since, "--until", until]);
+    }
+    assert_holds(&broker.complaint(&["events", "--kind", "disconnect"], 2), &["must be one of connected, "]);
+    let mut reader = broker.client(V5, "reader");
+    reader.subscribe("$replay/meters/1h/7/#", 0);
+    assert_holds(&broker.command(&["why", "client", "reader"]), &["7/# matches none of the topics", "meters/#"]);
     assert_holds(&broker.complaint(&["replay", "meters", "--topic", "a/#/b"], 2), &["# must come last"]);
     assert_holds(&broker.http("metrics", &[]).1, &["darter_stream_messages{stream=\"meters\"} 30"]);
     assert_holds(&broker.command(&["why", "topic", "meters/1"]), &["kept in these streams: meters"]);
@@ -49,7 +58,7 @@ fn replay_follows_what_darter_publish_sends() {
 #[test]
 fn a_payload_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     let broker = Broker::with(METERS);
-    let payloads: [&[u8]; 5] = [b"=1+1", b"a;=2,\"b\"\nc", b"\xff\x00", b"\x1b[2J", b" @x"];
+    let payloads: [&[u8]; 7] = [b"=1+1", b"a;=2,\"b\"\nc", b"\xff\x00", b"\x1b[2J", b" @x", b"-5.2", b"-1+1"];
     broker.client(V5, "+client").publish_all(payloads.map(|payload| Publish::new("meters/1", payload, 1)));
     let text = broker.command(&["replay", "meters", "--csv"]);
     let mut reader = csv::Reader::from_reader(text.as_bytes());
@@ -59,7 +68,15 @@ fn a_payload_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     );
     let rows =
         Vec::from_iter(reader.records().map(|row| [4, 5, 6].map(|column| row.as_ref().unwrap()[column].to_owned())));
-    let expected = [("'=1+1", ""), ("a;=2,\"b\"\nc", ""), ("", "/wA="), ("", "G1sySg=="), ("' @x", "")];
+    let expected = [
+        ("'=1+1", ""),
+        ("a;=2,\"b\"\nc", ""),
+        ("", "/wA="),
+        ("", "G1sySg=="),
+        ("' @x", ""),
+        ("-5.2", ""),
+        ("'-1+1", ""),
+    ];
     assert_eq!(rows, expected.map(|(text, base64)| ["'+client", text, base64]));
 
     let lines = broker.json_lines(&["replay", "meters"]);
@@ -68,5 +85,5 @@ fn a_payload_stays_text_in_a_spreadsheet_and_on_a_terminal() {
         (&"=1+1".into(), None, &"/wA=".into())
     );
     let text = broker.command(&["replay", "meters"]);
-    assert!(text.lines().count() == 5 && !text.contains('\x1b'), "{text}");
+    assert!(text.lines().count() == 7 && !text.contains('\x1b'), "{text}");
 }

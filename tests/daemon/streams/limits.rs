@@ -124,7 +124,8 @@ fn a_reload_adds_changes_and_removes_streams_and_a_typo_deletes_nothing() {
         report
     };
     reload_and_publish(&mut broker, METERS, 0);
-    reload_and_publish(&mut broker, &METERS.replace("'meters/#'", "['meters/2/#', '+/2/power']"), 1);
+    let report = reload_and_publish(&mut broker, &METERS.replace("'meters/#'", "['meters/2/#', '+/2/power']"), 1);
+    assert_holds(&report, &["the stream meters no longer has the filter meters/#"]);
     let report = reload_and_publish(&mut broker, &METERS.replace("'meters'", "'metres'"), 2);
     assert_holds(&report, &["the stream meters is removed", "darter streams delete"]);
     assert_holds(&broker.command(&["streams"]), &["not configured"]);

@@ -15,6 +15,9 @@ fn reading_a_stream_is_a_right_of_its_own_and_the_acl_applies_to_each_message() 
     assert_eq!(publisher.subscribe_with(&[(filter, 1), ("$replay/none/1h/#", 1)], &[]), [0x87, 0x87]);
     broker.log.wait_for_cause("subscription refused", "reading $replay/meters is denied");
 
+    assert_holds(&broker.command(&["acl", "subscribe", filter, "--user", "ann"]), &["allowed"]);
+    assert_eq!(broker.try_command(&["acl", "subscribe", filter]).status.code(), Some(1));
+
     let mut ann = broker.connect(&Connect::new(V5, "ann").user("ann"));
     assert_eq!(ann.subscribe_with(&[(filter, 1), ("$replay/meters/1h/meters/3/#", 1)], &[]), [1, 0x87]);
     ann.expect_all(readings([1, 2, 11, 12], 1));

@@ -21,8 +21,10 @@ pub(super) struct Contents {
     pub layout: StreamLayout,
     /// The entries behind its files. The first run may overlap the last file.
     pub runs: VecDeque<Run>,
-    /// The entries before this are past the stream's limits, and no longer read.
+    /// The entries before this are past the stream's limits, and are not found by their time.
     pub first: u64,
+    /// Those from this on are within the limits from before they were lowered, and can be read by their offsets.
+    pub first_kept: u64,
     /// The offset that its next entry gets.
     pub end: u64,
     latest: Latest,
@@ -67,9 +69,16 @@ impl Catalog {
         self.lock().is_empty()
     }
 
-    /// The offsets of the entries that can be read.
+    /// The offsets of the entries that are within the stream's limits.
     pub fn offsets(&self, stream: StreamId) -> Range<u64> {
         self.lock().get(&stream).map_or(0..0, |contents| contents.first.min(contents.end)..contents.end)
+    }
+
+    /// Like [`Self::offsets`], with those that a lowered limit hides. A reader that is among them loses nothing to a typo.
+    pub(super) fn readable(&self, stream: StreamId) -> Range<u64> {
+        self.lock().get(&stream).map_or(0..0, |it| {
+            it.first_kept.max(it.layout.start).max(it.definition.deleted_before).min(it.first).min(it.end)..it.end
+        })
     }
 
     /// The bytes that count against the stream's `max_size`.

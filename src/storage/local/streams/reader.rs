@@ -51,7 +51,7 @@ impl StreamsReader {
         let (levels, pattern) = (RequiredLevels::of(query.pattern.as_deref()), query.pattern.as_deref());
         let (mut work, mut is_full) = (0, false);
         while !is_full && work < WORK_PER_PAGE {
-            let offsets = self.catalog.offsets(query.stream);
+            let offsets = self.catalog.readable(query.stream);
             let (first, end) = (offsets.start.min(query.end), offsets.end.min(query.end));
             if page.next < first {
                 // Whoever asked for a time has missed nothing that the stream still had.

@@ -123,7 +123,7 @@ impl Sealer {
             None => first,
         };
         self.catalog.lock().entry(stream).and_modify(|contents| {
-            contents.first = first.max(contents.definition.deleted_before);
+            (contents.first, contents.first_kept) = (first.max(contents.definition.deleted_before), progress.removable);
         });
         if let Some(now) = now {
             let found = self.reader.time_at(stream, first).map_err(|cause| *failure = Some(cause));

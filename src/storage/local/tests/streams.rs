@@ -72,6 +72,7 @@ fn what_a_lowered_limit_hides_returns_if_it_is_raised_in_time() {
         rig.define(StreamDefinition { former_limits, ..definition(StreamLimits { keep: 1000, ..UNLIMITED }) });
         rig.wait(seconds);
         assert_eq!(rig.stream_files.catalog.offsets(STREAM), 500..500);
+        assert_eq!(rig.read(Start::Offset(0), None).0, Vec::from_iter(first..500), "a reader among them goes on");
         rig.define(definition(UNLIMITED));
         rig.wait(1);
         assert_eq!(rig.stream_files.catalog.offsets(STREAM), first..500);
