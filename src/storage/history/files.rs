@@ -1,12 +1,8 @@
 //! The files of the history, and their two forms.
 
-use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-
-use serde::Deserialize;
-use zstd::zstd_safe::CParameter;
 
 use crate::base::{Timestamp, bloom, write_secret};
 use crate::observe::Happening;
@@ -21,12 +17,12 @@ pub struct HistoryFile {
     pub(super) length: u64,
 }
 
-/// What sealing needs of a line.
-#[derive(Deserialize)]
-struct Heading<'a> {
-    at: Timestamp,
-    #[serde(borrow)]
-    client: Cow<'a, str>,
+/// What sealing needs to know of an open file's events.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// The earliest and the latest.
+    pub times: Option<(Timestamp, Timestamp)>,
+    client_hashes: Vec<u32>,
 }
 
 impl HistoryFile {
@@ -58,17 +54,16 @@ impl HistoryFile {
     }
 
     /// Replaces an open file with its sealed form.
-    pub(super) fn seal(&self) -> io::Result<Option<Self>> {
-        let text = fs::read(self.path())?;
-        let headings = Vec::from_iter(Heading::all(&text));
-        let times = headings.iter().map(|it| it.at).min().zip(headings.iter().map(|it| it.at).max());
-        let filter = bloom::build(headings.iter().map(|it| bloom::hash(0, it.client.as_bytes())).collect());
-        let mut compressor = zstd::bulk::Compressor::new(1)?;
-        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
-        let mut bytes = [SKIPPABLE_FRAME, filter.len() as u32].map(u32::to_le_bytes).concat();
-        bytes.write_all(&filter).and_then(|()| bytes.write_all(&compressor.compress(&text)?))?;
+    pub(super) fn seal(&self, summary: &Summary) -> io::Result<Option<Self>> {
+        let filter = bloom::build(summary.client_hashes.clone());
+        let header = [SKIPPABLE_FRAME, filter.len() as u32].map(u32::to_le_bytes).concat();
+        let mut encoder = zstd::Encoder::new([header, filter].concat(), 1)?;
+        encoder.include_checksum(true)?;
+        encoder.window_log(WINDOW_LOG)?;
+        io::copy(&mut File::open(self.path())?.take(MAX_TEXT), &mut encoder)?;
+        let bytes = encoder.finish()?;
 
-        let sealed = times.map(|_| Self { times, length: bytes.len() as u64, ..self.clone() });
+        let sealed = summary.times.map(|_| Self { times: summary.times, length: bytes.len() as u64, ..self.clone() });
         sealed.iter().try_for_each(|sealed| write_secret(&sealed.path(), &bytes))?;
         fs::remove_file(self.path()).map(|()| sealed)
     }
@@ -110,9 +105,10 @@ impl HistoryFile {
     }
 }
 
-impl<'a> Heading<'a> {
-    fn all(text: &'a [u8]) -> impl Iterator<Item = Self> {
-        lines(text).filter_map(|line| serde_json::from_slice(line).ok())
+impl Summary {
+    pub fn add(&mut self, Happening { at, client, .. }: &Happening) {
+        self.times = Some(self.times.map_or((*at, *at), |(first, last)| (first.min(*at), last.max(*at))));
+        self.client_hashes.push(bloom::hash(0, client.as_bytes()));
     }
 }
 
@@ -123,5 +119,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The magic number of a frame that a Zstandard decoder passes over (RFC 8878, section 3.1.2), so `zstdcat` reads the files.
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
+/// A window of 32 KiB keeps the compressor small, and each line resembles the last few.
+const WINDOW_LOG: u32 = 15;
 /// Far more than a file holds.
 const MAX_TEXT: u64 = 16 << 20;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::files::HistoryFile;
+use super::files::{HistoryFile, Summary};
 use super::reading::HistoryView;
 use crate::base::{Clock, Timestamp, create_folder};
 use crate::broker::state::BrokerState;
@@ -28,8 +28,7 @@ struct Writer {
     retention: Retention,
     sealed: VecDeque<HistoryFile>,
     open: HistoryFile,
-    /// The time of the open file's first event.
-    open_since: Option<Timestamp>,
+    summary: Summary,
     /// The open file may end in part of a line.
     is_torn: bool,
     /// Since when events have not been written, and how many.
@@ -42,7 +41,7 @@ impl History {
         let dir = storage_dir.join("history");
         let open = HistoryFile { dir: dir.clone(), number: 1, times: None, length: 0 };
         let mut writer =
-            Writer { retention, sealed: VecDeque::new(), open, open_since: None, is_torn: true, lost: None };
+            Writer { retention, sealed: VecDeque::new(), open, summary: Summary::default(), is_torn: true, lost: None };
         let started = clock.start().shifted(broker.env.observers.wall_offset.get());
         let last_run =
             writer.resume(dir).inspect_err(|cause| tracing::warn!(%cause, "cannot read the history")).ok().flatten();
@@ -82,7 +81,7 @@ impl History {
         self.flush();
         let (writer, wall_offset) = (self.writer.lock(), self.broker.env.observers.wall_offset.get());
         let now = self.clock.now().shifted(wall_offset);
-        let first = writer.sealed.front().and_then(|file| file.times).map(|(first, _)| first).or(writer.open_since);
+        let first = writer.sealed.front().and_then(|file| file.times).or(writer.summary.times).map(|(first, _)| first);
         HistoryView {
             files: writer.sealed.iter().chain((writer.open.length > 0).then_some(&writer.open)).cloned().collect(),
             earliest: first.unwrap_or(now).max(now - writer.retention.keep),
@@ -109,7 +108,7 @@ impl Writer {
             }
         }
         let happenings = self.open.read(None)?;
-        self.open_since = happenings.first().map(|first| first.at);
+        happenings.iter().for_each(|happening| self.summary.add(happening));
         let last_sealed = self.sealed.back().and_then(|file| file.times).map(|(_, last)| (last, Absence::Crashed));
         let ending = |last: &Happening| {
             (last.at, if last.event == Event::Stopped { Absence::Stopped } else { Absence::Crashed })
@@ -147,7 +146,7 @@ impl Writer {
 
     /// Leaves in `rest` what it could not write.
     fn append(&mut self, rest: &mut &[Happening]) -> io::Result<()> {
-        while let Some(first) = rest.first() {
+        while !rest.is_empty() {
             // The last of a disk is for the store.
             let free = self.free_space()?;
             let file_size = (self.retention.max_size / 8).min(free / 64).clamp(MIN_FILE, MAX_FILE);
@@ -157,13 +156,14 @@ impl Writer {
                 self.seal(free)?;
             }
             let (mut text, mut count) = (Vec::from_iter((self.is_torn && self.open.length > 0).then_some(b'\n')), 0);
-            while count < rest.len() && (count == 0 || self.open.length + (text.len() as u64) < file_size) {
+            let room = file_size.saturating_sub(self.open.length).min(MAX_WRITE);
+            while count < rest.len() && (count == 0 || (text.len() as u64) < room) {
                 serde_json::to_writer(&mut text, &rest[count])?;
                 text.push(b'\n');
                 count += 1;
             }
             let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(self.open.path())?;
-            self.open_since.get_or_insert(first.at);
+            rest[..count].iter().for_each(|happening| self.summary.add(happening));
             self.open.length += text.len() as u64;
             self.is_torn = true;
             file.write_all(&text)?;
@@ -175,17 +175,17 @@ impl Writer {
     /// On a disk that is short of room, the new file takes the place of the oldest.
     fn seal(&mut self, free: u64) -> io::Result<()> {
         let before = self.sealed_size();
-        match self.open.seal() {
+        match self.open.seal(&self.summary) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
             sealed => self.sealed.extend(sealed?),
         }
-        (self.open.number, self.open.length, self.open_since) = (self.open.number + 1, 0, None);
+        (self.open.number, self.open.length, self.summary) = (self.open.number + 1, 0, Summary::default());
         self.shorten_to(self.max_sealed_size().min(before.max(free / 8)))
     }
 
     fn apply_limits(&mut self, now: Timestamp) -> io::Result<()> {
         let keep = self.retention.keep;
-        if self.open_since.is_some_and(|since| now.since(since) > keep / 4) {
+        if self.summary.times.is_some_and(|(since, _)| now.since(since) > keep / 4) {
             self.seal(self.free_space()?)?;
         }
         while self.sealed.front().and_then(|file| file.times).is_some_and(|(_, last)| last < now - keep) {
@@ -230,3 +230,5 @@ impl Writer {
 /// The bytes of an open file at which it is sealed.
 const MAX_FILE: u64 = 1 << 20;
 const MIN_FILE: u64 = 2048;
+/// About the most bytes that are written at once.
+const MAX_WRITE: u64 = 30_000;
