@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -72,7 +72,18 @@ impl Broker {
         let broker =
             Self { kind: Kind::of(program), args, ports: vec![port], remote_port, tls, command, processes, folder };
         broker.wait_for_port();
+        if broker.args.has("roles") {
+            broker
+                .command("roles set everyone --subscribe site/7/config/# --publish users/%u/# --subscribe users/%u/#");
+            broker.command("roles set device --publish site/7/device/+/# --subscribe site/7/device/+/# --deny site/7/device/+/keys/#");
+            assert!(broker.command("users import passwd --role everyone --role device").contains("added"));
+        }
         broker
+    }
+
+    /// A file in its folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     pub fn pid(&self) -> u32 {
@@ -100,17 +111,31 @@ impl Broker {
     }
 
     /// What one of Darter's commands prints. It runs on the load's core.
-    pub fn command(&self, name: &str) -> String {
+    pub fn command(&self, words: &str) -> String {
         let mut darter = Command::new(env!("CARGO_BIN_EXE_darter"));
-        String::from_utf8(darter.args(["-c", "broker.conf", name]).current_dir(&self.folder).output().unwrap().stdout)
-            .unwrap()
+        String::from_utf8(
+            darter
+                .args(["-c", "broker.conf"])
+                .args(words.split(' '))
+                .current_dir(&self.folder)
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
+    }
+
+    /// The answer, with its head, to a method and a path on Darter's control socket.
+    pub fn request(&self, route: &str, body: &str) -> String {
+        let mut socket = UnixStream::connect(self.path("data/control.sock")).unwrap();
+        let head = format!("{route} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+        socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        io::read_to_string(socket).unwrap()
     }
 
     /// How many commits Darter has synced, by its metrics.
     pub fn syncs(&self) -> f64 {
-        let mut socket = UnixStream::connect(self.folder.path().join("data/control.sock")).unwrap();
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        let page = io::read_to_string(socket).unwrap();
+        let page = self.request("GET /metrics", "");
         page.lines().find_map(|line| line.strip_prefix("darter_store_sync_seconds_count ")).unwrap().parse().unwrap()
     }
 
@@ -188,7 +213,14 @@ fn settings(kind: Kind, args: &Args, [port, remote]: [u16; 2], cores: usize, fol
             format!("[[listener]]\nbind = '127.0.0.1:{port}'\nallow_anonymous = {anonymous}\n"),
             with("websocket", "websocket = true"),
             with("tls", "[listener.tls]\ncert = 'server.pem'\nkey = 'server.key'"),
-            with("users", "[auth]\npassword_file = 'passwd'\nacl_file = 'acl'"),
+            with(
+                "users",
+                if args.has("roles") {
+                    "[auth]\ndirectory = true"
+                } else {
+                    "[auth]\npassword_file = 'passwd'\nacl_file = 'acl'"
+                },
+            ),
             with(
                 "bridged",
                 &format!(

@@ -8,6 +8,7 @@ mod broker;
 mod client;
 mod cluster;
 mod costs;
+mod directory;
 mod figures;
 mod footprint;
 mod growth;

@@ -5,7 +5,7 @@ use crate::broker::Broker;
 use crate::figures::Figures;
 use crate::kind::Kind;
 use crate::traffic::{Shape, run};
-use crate::{bridge, cluster, costs, footprint, growth, hostile, logins, soak, store, streams};
+use crate::{bridge, cluster, costs, directory, footprint, growth, hostile, logins, soak, store, streams};
 
 pub struct Workload {
     pub name: &'static str,
@@ -42,7 +42,7 @@ fn pairs(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 87] = [
+pub const WORKLOADS: [Workload; 91] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -60,6 +60,7 @@ pub const WORKLOADS: [Workload; 87] = [
     Workload::new("retained-memory", footprint::retained, "topics=200000").by("bytes_each"),
     Workload::new("retained-replay", footprint::retained, "topics=200000").by("per_second"),
     Workload::new("acl", pairs, "clients=100 window=64 qos=1 users=1000"),
+    Workload::new("roles", pairs, "clients=100 window=64 qos=1 users=1000 roles=1 alone=1"),
     Workload::new("tls", pairs, "clients=100 window=64 qos=1 tls=1"),
     Workload::new("websocket", pairs, "clients=100 window=64 qos=1 websocket=1"),
     Workload::new("churn", pairs, "clients=100 window=64 qos=1 churn=2000"),
@@ -75,6 +76,9 @@ pub const WORKLOADS: [Workload; 87] = [
     Workload::new("fleet-return", logins::return_after_restart, "users=10000 tls=1").by("seconds"),
     Workload::new("fleet-return-strong", logins::return_after_restart, "users=10000 tls=1 strong=1 alone=1")
         .by("seconds"),
+    Workload::new("directory-100k", directory::large, "count=100000 users=2 roles=1 alone=1").by("change_ms"),
+    Workload::new("directory-1m", directory::large, "count=1000000 users=2 roles=1 alone=1").by("change_ms"),
+    Workload::new("user-files", directory::files, "users=200000 alone=1").by("reloaded_mib"),
     Workload::new("lockstep", pairs, "clients=1 window=1 qos=1 persistent=1 alone=1").by("per_second"),
     Workload::new("queue-600mb", store::queue, "messages=600000 size=1000 alone=1").by("peak_mib"),
     Workload::new("queue-6gb", store::queue, "messages=6000000 size=1000 quota_gib=8 alone=1").by("peak_mib"),

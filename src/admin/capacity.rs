@@ -50,6 +50,9 @@ pub(super) async fn limit(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
+    if reads_own_body(&request) {
+        return Ok(next.run(request).await);
+    }
     let path = request.uri().path().to_owned();
     let close = request.extensions().get::<CloseSignal>().cloned().unwrap_or_default();
     let is_query = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -78,6 +81,11 @@ pub(super) async fn limit(
     let answer = to_bytes(body, usize::MAX).await.unwrap_or_default();
     head.headers.insert(CONTENT_LENGTH, answer.len().into());
     Ok(Response::from_parts(head, send(answer, charge, broker.env.settings.limits.load().write_timeout, close)))
+}
+
+/// An import of users has a limit of its own, and only one runs at a time.
+pub(super) fn reads_own_body(request: &Request) -> bool {
+    request.method() == Method::POST && request.uri().path() == "/api/v1/users"
 }
 
 /// The connection is given copies of a piece at a time, so the answer's memory is free when its charge is.
@@ -175,4 +183,4 @@ const MAX_LIST: usize = 6 << 20;
 const PIECE: usize = 32 << 10;
 
 /// For each piece of a request's body.
-const READ_TIMEOUT: Duration = Duration::from_mins(1);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_mins(1);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::report::{Finding, Recipient, SessionDetail, TimelineEntry, TopicReport, Waiting};
 use super::state::WallClock;
+use crate::auth::directory::{Ban, BanTarget};
 use crate::base::{Timestamp, format_age};
 use crate::broker::stream::Streams;
 use crate::config::dedup::DedupRule;
@@ -26,6 +27,8 @@ pub(super) struct ClientFacts<'a> {
     pub is_of_span: bool,
     /// What has become of the user or the password for which it was last refused.
     pub login: Option<String>,
+    /// One that is in force, and concerns it.
+    pub ban: Option<Ban>,
     pub clock: WallClock,
 }
 
@@ -33,6 +36,8 @@ impl ClientFacts<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let findings = [
             self.login.clone().map(|text| finding("password_file_changed", text)),
+            self.ban(),
+            self.kick(),
             self.takeovers(),
             self.lost_subscriptions(),
             self.unreadable_subscription(),
@@ -67,6 +72,22 @@ impl ClientFacts<'_> {
     fn gaps(&self) -> impl Iterator<Item = Finding> {
         let gaps = self.entries.iter().filter(|entry| matches!(entry.event, Event::NoHistory { .. }));
         gaps.map(|gap| finding("no_history", format!("There is {}.", TimelineEntry::of(gap, self.clock).text)))
+    }
+
+    fn ban(&self) -> Option<Finding> {
+        let ban = self.ban.as_ref()?;
+        let option = match &ban.target {
+            BanTarget::Address(range) => format!("--address {range}"),
+            BanTarget::User(_) => "--user".into(),
+            BanTarget::ClientId(_) => "--client-id".into(),
+        };
+        Some(finding("banned", format!("At present, {ban}. `darter bans delete {option}` lifts that.")))
+    }
+
+    fn kick(&self) -> Option<Finding> {
+        let Entry { at, event: Event::Kicked { by, ends_session }, .. } = self.last("kicked")? else { return None };
+        let what = if *ends_session { "Its session was deleted" } else { "It was kicked" };
+        Some(finding("kicked", format!("{what} {} by {by}.", self.when(*at))))
     }
 
     fn takeovers(&self) -> Option<Finding> {

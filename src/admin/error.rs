@@ -1,24 +1,78 @@
 //! Why a request is refused.
 
-use axum::Json;
 use axum::body::to_bytes;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::reload::ReloadError;
-use crate::auth::Denial;
+use crate::auth::authority::AuthorityError;
+use crate::auth::directory::user_file::BadFile;
+use crate::auth::directory::{BadRole, BadUser, BanTarget, OperatorRole};
+use crate::auth::{Denial, HashError};
 use crate::broker::queue::QuotaExceeded;
+use crate::config::BadPattern;
 use crate::mqtt::{BadReplay, TopicError};
+use crate::observe::clip;
+use crate::storage::cluster::ClusterError;
 use crate::storage::local::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("send the contents of admin.token_file as \"Authorization: Bearer TOKEN\"")]
+    #[error("send a valid token, such as the contents of admin.token_file, as \"Authorization: Bearer TOKEN\"")]
     Token,
+    #[error("this needs the role {needed}, and the token has the role {has}")]
+    Role { has: OperatorRole, needed: OperatorRole },
+    #[error("the broker keeps no users or roles; set directory = true in [auth], and run `darter reload`")]
+    NoDirectory,
+    /// The kind of entry, and its name.
+    #[error("there is no {0} {1:?}")]
+    NoEntry(&'static str, String),
+    #[error("there is no ban of exactly {0}; `darter bans list` shows all")]
+    NotBanned(BanTarget),
+    #[error("no such certificate of {0:?} is recorded; one that was issued elsewhere is revoked by its file")]
+    NoCertificate(String),
+    #[error("there is a {0} {1:?} already")]
+    EntryExists(&'static str, String),
+    #[error("the directory holds as many {0} as it can, which is {1}")]
+    TooManyEntries(&'static str, usize),
+    #[error("there is no role {0:?}; make it first, with `darter roles set`")]
+    UnknownRole(String),
+    #[error(transparent)]
+    BadUser(#[from] BadUser),
+    #[error(transparent)]
+    BadHash(#[from] HashError),
+    #[error("client_id {0}")]
+    BadPattern(#[from] BadPattern),
+    #[error(transparent)]
+    BadRole(#[from] BadRole),
+    #[error("nothing was imported: {0}")]
+    BadFile(#[from] BadFile),
+    /// How many there are, and a line for each.
+    #[error("nothing was imported; bad rows: {0}\n{1}")]
+    BadRows(usize, String),
+    #[error("another import is under way")]
+    ImportUnderWay,
+    #[error("nothing was imported, since {0}")]
+    ImportAbandoned(String),
+    #[error("the file is larger than {0}; import it in parts")]
+    FileTooLarge(ByteSize),
+    #[error("{0} must be a time such as 2030-01-31T12:00:00Z, a date, or a length of time such as 90d")]
+    BadTime(&'static str),
+    #[error("the API signs certificates only if admin.ca_dir is set; `darter certs` needs no such setting")]
+    NoAuthority,
+    #[error(transparent)]
+    Authority(#[from] AuthorityError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error("the cluster has not confirmed the change, which may have been made all the same: {0}")]
+    Unconfirmed(ClusterError),
+    #[error("too many passwords are waiting to be hashed; try again")]
+    HashingBusy,
     #[error("no client with the id {0:?} is connected")]
     NotConnected(String),
     #[error("there is no session with the client id {0:?}")]
@@ -31,7 +85,7 @@ pub enum ApiError {
     NoStream(String),
     #[error("the broker keeps no dead letters; add a [dead_letters] table to its configuration")]
     NoDeadLetters,
-    #[error("the broker keeps no history; see [history] in its configuration")]
+    #[error("the broker keeps no history and no audit trail; see [history] in its configuration")]
     NoHistory,
     #[error("the {0} must be one of {1}")]
     NotOneOf(&'static str, String),
@@ -42,7 +96,7 @@ pub enum ApiError {
     Bound(#[from] BadReplay),
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("cannot read the history: {0}")]
+    #[error("cannot read the history or the audit trail: {0}")]
     History(#[from] std::io::Error),
     #[error("too many listings of messages or events are under way; end one")]
     TooManyExports,
@@ -88,15 +142,35 @@ pub struct Failure {
     pub error: String,
 }
 
+/// What the audit trail may say of a refusal. It is among the extensions of the answer.
+#[derive(Clone)]
+pub(super) struct AuditedError(pub Box<str>);
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Token => StatusCode::UNAUTHORIZED,
             Self::NotConnected(_) | Self::NoSession(_) | Self::NoQueue(_) | Self::NoStream(_) => StatusCode::NOT_FOUND,
+            Self::NoEntry(..) | Self::NotBanned(_) | Self::NoCertificate(_) => StatusCode::NOT_FOUND,
+            Self::Store(ref cause) if cause.is_out_of_space() => StatusCode::INSUFFICIENT_STORAGE,
+            Self::Cluster(ClusterError::Full(_)) | Self::TooManyEntries(..) => StatusCode::INSUFFICIENT_STORAGE,
+            Self::Cluster(_) | Self::Unconfirmed(_) | Self::HashingBusy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Authority(AuthorityError::Name | AuthorityError::Request | AuthorityError::WeakKey) => {
+                StatusCode::BAD_REQUEST
+            }
+            Self::BadUser(_) | Self::BadHash(_) | Self::BadPattern(_) | Self::BadRole(_) | Self::BadTime(_) => {
+                StatusCode::BAD_REQUEST
+            }
+            Self::BadFile(_) | Self::BadRows(..) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::NoDirectory | Self::EntryExists(..) | Self::UnknownRole(_) | Self::ImportAbandoned(_) => {
+                StatusCode::CONFLICT
+            }
+            Self::NoAuthority | Self::Authority(_) => StatusCode::CONFLICT,
+            Self::ImportUnderWay => StatusCode::TOO_MANY_REQUESTS,
             Self::Store(_) | Self::History(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Topic(_) | Self::Bound(_) | Self::NotOneOf(..) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::Denied(_) => StatusCode::FORBIDDEN,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Denied(_) | Self::Role { .. } => StatusCode::FORBIDDEN,
+            Self::TooLarge | Self::FileTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Reload(ReloadError::Setup(_)) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Reload(_) | Self::NoStore | Self::NoDeadLetters | Self::NoHistory | Self::NotHere(_) => {
                 StatusCode::CONFLICT
@@ -111,7 +185,10 @@ impl IntoResponse for ApiError {
             }
         };
         let challenge = matches!(self, Self::Token).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(Failure { error: self.to_string() })).into_response()
+        let error = self.to_string();
+        // The lines about bad rows quote their file.
+        let audited = if let Self::BadRows(..) = self { error.lines().next().unwrap_or_default() } else { &error };
+        (status, challenge, Extension(AuditedError(clip(audited))), Json(Failure { error })).into_response()
     }
 }
 
@@ -119,9 +196,10 @@ impl IntoResponse for ApiError {
 pub(super) async fn as_failure(mut response: Response) -> Response {
     let status = response.status();
     if status.is_client_error() && response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
+        let allowed = response.headers().get(ALLOW).map(|methods| [(ALLOW, methods.clone())]);
         let text = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
         let error = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() };
-        response = (status, Json(Failure { error })).into_response();
+        response = (status, allowed, Json(Failure { error })).into_response();
     }
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -1,4 +1,4 @@
-//! The two listeners, which serve the same routes. The socket is guarded by its file's mode, and the port by the token.
+//! The two listeners, which serve the same routes. The socket is guarded by its file's mode, and the port by tokens.
 
 use std::fs::File;
 use std::future::poll_fn;
@@ -9,10 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::header::AUTHORIZATION;
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::extract::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -20,15 +17,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
-use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
+use super::caller::Origin;
 use super::capacity::CloseSignal;
-use super::error::ApiError;
 use super::state::AdminState;
 use super::{api, dashboard};
 use crate::auth::admin_token::{self, TokenFileError};
@@ -82,10 +78,13 @@ impl ControlListener {
     }
 
     pub async fn serve(self, admin: Arc<AdminState>) {
-        let routes = api::router(admin);
+        let routes = api::router(admin, None);
         let serve_socket = |socket: OwnedFd| {
             let routes = routes.clone();
-            async move { serve_http(UnixStream::from_std(socket.into())?, routes).await }
+            async move {
+                let stream = UnixStream::from_std(socket.into())?;
+                serve_http(Origin::ControlSocket(stream.peer_cred()?), stream, routes).await
+            }
         };
         accept(&self.port, serve_socket).await;
     }
@@ -119,8 +118,7 @@ impl HttpListener {
 
     pub async fn serve(self, admin: Arc<AdminState>) {
         let Self { port, settings, mut tls, .. } = self;
-        let guarded = api::router(admin).layer(from_fn_with_state(Arc::new(settings.clone()), require_token));
-        let routes = dashboard::router().fallback_service(guarded);
+        let routes = dashboard::router().fallback_service(api::router(admin, Some(settings.clone())));
         let serve_socket = |socket: OwnedFd| {
             let tls = tls.as_mut().zip(settings.tls.as_ref()).map(|(current, files)| renewed(current, files));
             let routes = routes.clone();
@@ -128,8 +126,10 @@ impl HttpListener {
                 let stream = TcpStream::from_std(socket.into())?;
                 // Otherwise a peer that never reads its answers would keep its permit.
                 SockRef::from(&stream).set_tcp_user_timeout(Some(Duration::from_mins(1)))?;
-                let Some(tls) = tls else { return serve_http(stream, routes).await };
+                let origin = Origin::Port(stream.peer_addr()?);
+                let Some(tls) = tls else { return serve_http(origin, stream, routes).await };
                 serve_http(
+                    origin,
                     timeout(READ_TIMEOUT, tls.accept(Rewind::new(stream))).await?.map_err(io::Error::other)?.0,
                     routes,
                 )
@@ -149,23 +149,6 @@ fn renewed((tls, tried): &mut (Arc<TlsServer>, Revision), files: &config::Tls) -
         }
     }
     tls.clone()
-}
-
-async fn require_token(
-    State(settings): State<Arc<config::Admin>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    let path = request.uri().path();
-    if !(matches!(path, "/healthz" | "/readyz") || (path == "/metrics" && settings.open_metrics)) {
-        let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, given) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(ApiError::Token)?;
-        let token = admin_token::read(&settings.token).inspect_err(|cause| debug!(%cause, "no token is accepted"));
-        if !token.is_ok_and(|token| token.as_bytes().ct_eq(given.trim().as_bytes()).into()) {
-            return Err(ApiError::Token);
-        }
-    }
-    Ok(next.run(request).await)
 }
 
 async fn accept<F>(port: &Port, mut serve_socket: impl FnMut(OwnedFd) -> F)
@@ -189,12 +172,17 @@ where
     }
 }
 
-async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) -> io::Result<()> {
+async fn serve_http(
+    origin: Origin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Router,
+) -> io::Result<()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_BUFFER);
     let (routes, close) = (TowerToHyperService::new(routes), CloseSignal::default());
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(close.clone());
+        request.extensions_mut().insert(origin);
         routes.call(request)
     });
     tokio::select! {

@@ -3,15 +3,20 @@
 //! All of it runs on one thread apart from the workers, so a heavy question slows only other questions.
 
 pub mod api;
+mod auditing;
+mod caller;
 mod capacity;
 mod dashboard;
 mod diagnosis;
+mod directory;
 mod error;
+mod guard;
 mod history;
 mod incidents;
 mod lines;
 mod listener;
 mod metrics;
+mod nodes;
 mod reload;
 mod report;
 mod server;
@@ -21,6 +26,6 @@ mod sys_topics;
 mod timeline;
 
 pub use self::listener::{AdminError, ControlSocket};
-pub use self::reload::{Affected, Reload, ReloadError, ReloadReport};
+pub use self::reload::{Affected, InForce, Reload, ReloadError, ReloadReport};
 pub use self::server::{AdminServer, RunningAdmin};
-pub use self::state::BrokerHandles;
+pub use self::state::{BrokerHandles, DirectoryStore};

@@ -1,10 +1,12 @@
 //! What the API needs of reloading, which the daemon does.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::broker::session::Session;
-use crate::config::{ConfigError, Diagnostic};
+use crate::config::{Config, ConfigError, Diagnostic};
 use crate::net::ListenError;
 
 /// Both methods read files and block.
@@ -16,11 +18,21 @@ pub trait Reload: Send + Sync {
     fn dry_run(&self) -> Result<ReloadReport, ReloadError>;
 }
 
+/// The configuration as of the last start or reload.
+pub struct InForce {
+    pub config: Config,
+    /// A short digest of each thing that the nodes of a cluster should agree on, by the name of its setting.
+    pub digests: BTreeMap<String, String>,
+}
+
 /// What a reload does, or would do.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Consequences)]
 pub struct ReloadReport {
     pub warnings: Vec<String>,
+    /// The tables of the configuration, and the files that it names, which differ from those in force.
+    #[serde(default)]
+    pub changed: Vec<String>,
     /// Settings that differ, and that only a restart changes.
     pub needs_restart: Vec<String>,
     pub disconnected: Vec<Affected>,

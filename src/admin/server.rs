@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::runtime::Builder;
 
 use super::listener::{AdminError, ControlListener, HttpListener};
-use super::state::{AdminState, BrokerHandles};
-use super::{api, sys_topics};
+use super::state::{AdminState, BrokerHandles, DirectoryStore};
+use super::{api, auditing, sys_topics};
 use crate::base::RuntimeThread;
 use crate::config::Config;
 
@@ -40,9 +40,9 @@ impl AdminServer {
         Ok(Self { http, thread })
     }
 
-    pub fn serve(self, config: &Config, handles: BrokerHandles) -> RunningAdmin {
+    pub fn serve(self, config: &Config, handles: BrokerHandles, directory_store: DirectoryStore) -> RunningAdmin {
         let Self { http, thread } = self;
-        let admin = Arc::new(AdminState::new(handles, http.as_ref().map(HttpListener::url)));
+        let admin = Arc::new(AdminState::new(handles, directory_store, http.as_ref().map(HttpListener::url)));
         let entered = thread.handle.enter();
         match ControlListener::open(&config.storage.dir) {
             Ok(control) => drop(tokio::spawn(control.serve(admin.clone()))),
@@ -53,6 +53,8 @@ impl AdminServer {
             tokio::spawn(http.serve(admin.clone()));
         }
         tokio::spawn(admin.clone().keep_history());
+        tokio::spawn(admin.clone().follow_directory());
+        tokio::spawn(auditing::maintain(admin.clone()));
         tokio::spawn(api::answer_nodes(admin.clone()));
         tokio::spawn(sys_topics::publish_figures(admin.clone()));
         tokio::spawn(sys_topics::publish_events(admin.clone()));
@@ -61,5 +63,6 @@ impl AdminServer {
     }
 }
 
-/// For reloads, backups, and reading streams and the history. More of them wait their turn.
-const BLOCKING_THREADS: usize = 6;
+/// For reloads, backups, changes to the directory, the audit trail, and reading streams and the history. More of them
+/// wait their turn.
+const BLOCKING_THREADS: usize = 12;

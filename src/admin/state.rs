@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use axum::extract::State;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -12,7 +13,8 @@ use tokio::time::MissedTickBehavior;
 use super::capacity::Capacity;
 use super::error::ApiError;
 use super::history::History;
-use super::reload::Reload;
+use super::reload::{InForce, Reload};
+use crate::auth::directory::Directory;
 use crate::base::Timestamp;
 use crate::bridge::BridgeMonitors;
 use crate::broker::journal::CommitPoint;
@@ -22,9 +24,10 @@ use crate::broker::session::Session;
 use crate::broker::state::BrokerState;
 use crate::mqtt::Bound;
 use crate::net::{Network, WorkerPool};
-use crate::storage::cluster::Node;
+use crate::storage::audit::Audit;
+use crate::storage::cluster::{DirectoryLog, Node};
 use crate::storage::history;
-use crate::storage::local::{Snapshots, Streams};
+use crate::storage::local::{DirectoryFile, Snapshots, Streams};
 
 pub struct AdminState {
     pub(super) handles: BrokerHandles,
@@ -35,6 +38,12 @@ pub struct AdminState {
     /// For the answers that are sent a line at a time.
     pub(super) exports: Arc<Semaphore>,
     pub(super) capacity: Arc<Capacity>,
+    /// Whoever changes the directory holds this until the change is in force on this node.
+    pub(super) directory_store: Arc<tokio::sync::Mutex<DirectoryStore>>,
+    /// One permit, for the snapshot of a cluster's directory.
+    pub(super) compaction: Semaphore,
+    /// Present while users are being imported: how many passwords have been hashed, and how many are to be.
+    pub(super) import: Mutex<Option<(usize, usize)>>,
     /// Present from the start of a drain until it is cancelled.
     pub(super) drain: Mutex<Option<AbortHandle>>,
     /// Every session in the order of client ids, kept so that each further page of a listing costs only its own size.
@@ -56,6 +65,14 @@ pub struct BrokerHandles {
     pub streams: Option<Streams>,
     pub history: Option<Arc<history::History>>,
     pub cluster: Option<Arc<Node>>,
+    pub directory: Arc<Directory>,
+    pub audit: Option<Arc<Audit>>,
+    pub in_force: Arc<ArcSwap<InForce>>,
+}
+
+pub enum DirectoryStore {
+    Local(DirectoryFile),
+    Cluster(DirectoryLog),
 }
 
 /// The figures for which every session must be looked at.
@@ -79,7 +96,7 @@ pub struct WallClock {
 }
 
 impl AdminState {
-    pub(super) fn new(handles: BrokerHandles, dashboard: Option<String>) -> Self {
+    pub(super) fn new(handles: BrokerHandles, directory_store: DirectoryStore, dashboard: Option<String>) -> Self {
         Self {
             started: handles.network.clock.now(),
             handles,
@@ -88,6 +105,9 @@ impl AdminState {
             backups: Arc::new(Semaphore::new(2)),
             exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
             capacity: Arc::default(),
+            directory_store: Arc::new(directory_store.into()),
+            compaction: Semaphore::new(1),
+            import: Mutex::default(),
             drain: Mutex::default(),
             sorted: Mutex::default(),
             stats: Mutex::default(),
@@ -101,6 +121,15 @@ impl AdminState {
 
     pub(super) fn broker(&self) -> &BrokerState {
         &self.handles.network.broker
+    }
+
+    pub(super) fn directory(&self) -> &Directory {
+        &self.handles.directory
+    }
+
+    /// For the routes of users and roles.
+    pub(super) fn require_directory(&self) -> Result<(), ApiError> {
+        self.handles.in_force.load().config.uses_directory().then_some(()).ok_or(ApiError::NoDirectory)
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -205,7 +234,11 @@ impl SessionStats {
 impl WallClock {
     /// RFC 3339, in UTC.
     pub fn time(self, at: Timestamp) -> String {
-        at.min(self.now).shifted(self.wall_offset).text().to_string()
+        self.on_wall(at.min(self.now)).text().to_string()
+    }
+
+    pub fn on_wall(self, at: Timestamp) -> Timestamp {
+        at.shifted(self.wall_offset)
     }
 
     /// The time on the time line that a bound stands for.

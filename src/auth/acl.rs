@@ -1,41 +1,72 @@
 //! ACL files in Mosquitto's format.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::loader::{LineResult, LoadFault, LoadWarning, Loader};
+use super::loader::{LineResult, LoadFault, LoadWarning, Loader, content, offset_in};
 use super::rules::{Effect, Names, Rule, Rules, has_placeholder};
 
+/// A user's rules take many times the memory of their text, so they are built only when the user needs them.
 #[derive(Debug)]
 pub(crate) struct Acl {
     pub file: PathBuf,
-    /// The `topic` lines of each user. Those of clients with no user name are under the empty name.
-    pub own: HashMap<Box<str>, Arc<Rules>>,
+    text: String,
+    /// In the order of their users, and then of their lines. Those of clients with no user name have the empty name.
+    blocks: Vec<Block>,
     pub patterns: Rules,
     denies_by_user: bool,
     denies_by_client_id: bool,
 }
 
+/// The text from the first to the last `topic` line below one `user` line.
+#[derive(Debug)]
+struct Block {
+    user: Range<usize>,
+    lines: Range<usize>,
+    first_line: usize,
+    /// A user's first block holds the rules of them all.
+    rules: OnceLock<Arc<Rules>>,
+}
+
 impl Acl {
     pub(super) fn load(file: &Path, loader: &mut Loader) -> Option<Self> {
         let text = loader.text(file)?;
-        let mut reader = Reader::default();
+        let mut reader = Reader { text: &text, user: 0..0, blocks: Vec::new(), patterns: Rules::default() };
         loader.read_lines(file, &text, |line, number| reader.read(line, number));
-        let Reader { own, patterns, .. } = reader;
-        if own.is_empty() && patterns.list().is_empty() {
+        let Reader { mut blocks, patterns, .. } = reader;
+        if blocks.is_empty() && patterns.list().is_empty() {
             loader.warn(file, None, LoadWarning::NoRules);
         }
-        let denies_by =
-            |name| patterns.list().iter().any(|rule| rule.effect == Effect::Deny && rule.filter.contains(name));
-        Some(Self {
-            file: file.into(),
-            own: own.into_iter().map(|(user, rules)| (user.into(), Arc::new(rules))).collect(),
-            denies_by_user: denies_by("%u"),
-            denies_by_client_id: denies_by("%c"),
-            patterns,
-        })
+        blocks.sort_unstable_by_key(|block| (&text[block.user.clone()], block.first_line));
+        let (denies_by_user, denies_by_client_id) = (patterns.denies_by("%u"), patterns.denies_by("%c"));
+        let acl = Self { file: file.into(), text, blocks, patterns, denies_by_user, denies_by_client_id };
+        for blocks in acl.blocks.chunk_by(|a, b| acl.user_of(a) == acl.user_of(b)) {
+            if blocks.iter().map(|block| block.lines.len()).sum::<usize>() > MAX_UNBUILT {
+                acl.own(acl.user_of(&blocks[0]));
+            }
+        }
+        Some(acl)
+    }
+
+    /// The user's `topic` lines.
+    pub fn own(&self, user: &str) -> Option<Arc<Rules>> {
+        let from_first = &self.blocks[self.blocks.partition_point(|block| self.user_of(block) < user)..];
+        let blocks = || from_first.iter().take_while(|block| self.user_of(block) == user);
+        let build = || {
+            let mut rules = Rules::default();
+            for (line, number) in
+                blocks().flat_map(|block| self.text[block.lines.clone()].lines().zip(block.first_line..))
+            {
+                if let Some(("topic", rest)) = content(line).map(first_word) {
+                    // A file with a faulty line is never put in force.
+                    rule(rest, false, number).and_then(|rule| Ok(rules.add(rule)?)).ok();
+                }
+            }
+            Arc::new(rules)
+        };
+        Some(blocks().next()?.rules.get_or_init(build).clone())
     }
 
     /// Mosquitto gives no pattern to a name with a wildcard. A name with a `/` matches no placeholder, which is safe
@@ -46,46 +77,74 @@ impl Acl {
     }
 
     pub fn uses_names(&self) -> bool {
-        self.own.keys().any(|user| !user.is_empty())
+        self.blocks.iter().any(|block| !block.user.is_empty())
             || self.patterns.list().iter().any(|rule| rule.filter.contains("%u"))
+    }
+
+    fn user_of(&self, block: &Block) -> &str {
+        &self.text[block.user.clone()]
     }
 }
 
-#[derive(Default)]
 struct Reader<'a> {
+    text: &'a str,
     /// The name on the nearest `user` line above.
-    user: &'a str,
-    own: HashMap<&'a str, Rules>,
+    user: Range<usize>,
+    blocks: Vec<Block>,
     patterns: Rules,
 }
 
-impl<'a> Reader<'a> {
-    fn read(&mut self, line: &'a str, number: usize) -> LineResult {
+impl Reader<'_> {
+    fn read(&mut self, line: &str, number: usize) -> LineResult {
         let (keyword, rest) = first_word(line);
         let is_pattern = match keyword {
             "user" | "topic" | "pattern" if rest.is_empty() => return Err(LoadFault::IncompleteRule),
             "user" => {
-                self.user = rest;
+                self.user = self.range_of(rest);
                 return Ok((is_quoted(rest) || rest.contains(" #")).then_some(LoadWarning::LiteralPunctuation));
             }
             "topic" => false,
             "pattern" => true,
             _ => return Err(LoadFault::UnknownKeyword),
         };
-        let (effect, filter) = match first_word(rest) {
-            (filter, "") => (Effect::ReadWrite, filter),
-            (word, filter) => (effect_named(word).ok_or(LoadFault::UnknownAccess)?, filter),
-        };
-        let rules = if is_pattern { &mut self.patterns } else { self.own.entry(self.user).or_default() };
-        rules.add(Rule { effect, filter: filter.into(), is_pattern, line: Some(number) })?;
-
-        Ok(match filter {
-            _ if !is_pattern && has_placeholder(filter) => Some(LoadWarning::LiteralPlaceholder),
+        let rule = rule(rest, is_pattern, number)?;
+        let warning = match &*rule.filter {
+            filter if !is_pattern && has_placeholder(filter) => Some(LoadWarning::LiteralPlaceholder),
             _ if effect_named(rest).is_some() => Some(LoadWarning::AccessAsFilter),
-            _ if is_quoted(filter) => Some(LoadWarning::LiteralPunctuation),
+            filter if is_quoted(filter) => Some(LoadWarning::LiteralPunctuation),
             _ => None,
-        })
+        };
+        if is_pattern {
+            self.patterns.add(rule)?;
+        } else {
+            self.add_topic_line(self.range_of(line), number);
+            rule.check()?;
+        }
+        Ok(warning)
     }
+
+    fn add_topic_line(&mut self, line: Range<usize>, first_line: usize) {
+        match self.blocks.last_mut().filter(|block| block.user == self.user) {
+            Some(block) => block.lines.end = line.end,
+            None => {
+                self.blocks.push(Block { user: self.user.clone(), lines: line, first_line, rules: OnceLock::new() })
+            }
+        }
+    }
+
+    fn range_of(&self, part: &str) -> Range<usize> {
+        let start = offset_in(self.text, part);
+        start..start + part.len()
+    }
+}
+
+/// `text` follows the line's keyword.
+fn rule(text: &str, is_pattern: bool, line: usize) -> Result<Rule, LoadFault> {
+    let (effect, filter) = match first_word(text) {
+        (filter, "") => (Effect::ReadWrite, filter),
+        (word, filter) => (effect_named(word).ok_or(LoadFault::UnknownAccess)?, filter),
+    };
+    Ok(Rule { effect, filter: filter.into(), is_pattern, line: Some(line) })
 }
 
 /// A rule as it would be written in a file.
@@ -111,3 +170,6 @@ fn is_quoted(text: &str) -> bool {
 
 const EFFECTS: [(&str, Effect); 4] =
     [("read", Effect::Read), ("write", Effect::Write), ("readwrite", Effect::ReadWrite), ("deny", Effect::Deny)];
+
+/// The rules of a user with more bytes of them are built at once, so that no login holds up a worker.
+const MAX_UNBUILT: usize = 2048;

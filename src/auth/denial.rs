@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 
-use crate::base::tls_error;
+use crate::base::{Timestamp, tls_error};
 
 /// Its text is for the log, and holds no secret. A client should be told only [`Self::reason_code`], since the text
 /// shows which users exist.
@@ -20,6 +20,25 @@ pub(crate) enum Denial {
     NoPassword,
     #[error("the user is not in the password file")]
     UnknownUser,
+    #[error("the user is not in the directory")]
+    NotInDirectory,
+    #[error("the user is neither in the directory nor in the password file")]
+    NotInEither,
+    #[error("the user has no password; `darter users passwd` sets one")]
+    UserWithoutPassword,
+    #[error("the user is disabled")]
+    UserDisabled,
+    #[error("the user expired at {}", .0.text())]
+    UserExpired(Timestamp),
+    #[error("the user was deleted from the directory")]
+    UserDeleted,
+    #[error("the client id does not belong to the user, whose client_id is {0:?}")]
+    ForeignClientId(Box<str>),
+    #[error("the certificate of {:?} was revoked at {}", .0, .1.text())]
+    CertificateRevoked(Box<str>, Timestamp),
+    /// The ban's own text.
+    #[error("{0}")]
+    Banned(Box<str>),
     #[error("the password is wrong")]
     WrongPassword,
     #[error("the password is not a JWT")]
@@ -36,7 +55,9 @@ pub(crate) enum Denial {
     HookSkipped,
     #[error("the session's subscriptions kept changing while the HTTP hook was asked about them")]
     SubscriptionsKeptChanging,
-    #[error("the authentication method is unknown; SCRAM-SHA-256 is offered where there is a password file")]
+    #[error(
+        "the authentication method is unknown; SCRAM-SHA-256 is offered where there is a password file or the directory"
+    )]
     BadMethod,
     #[error("SCRAM: {0}")]
     Scram(#[from] ScramError),
@@ -78,11 +99,19 @@ impl Denial {
         matches!(self.reason_code(), 0x88 | 0x89)
     }
 
-    /// The CONNACK Reason Code (section 3.2.2.2). DISCONNECT has no 0x86 or 0x88, and takes 0x87 instead.
+    /// Whether a name, a password or a token was wrong.
+    pub fn is_failed_login(&self) -> bool {
+        self.reason_code() == 0x86
+    }
+
+    /// The CONNACK Reason Code (section 3.2.2.2). DISCONNECT lacks most of them, and takes 0x87 instead.
     pub fn reason_code(&self) -> u8 {
         match self {
             Self::NoPassword
             | Self::UnknownUser
+            | Self::NotInDirectory
+            | Self::NotInEither
+            | Self::UserWithoutPassword
             | Self::WrongPassword
             | Self::NotAToken
             | Self::Token(_)
@@ -92,6 +121,10 @@ impl Denial {
             | Self::NoPasswordSource
             | Self::HookRefusedTopic
             | Self::UserRemoved
+            | Self::UserDisabled
+            | Self::UserExpired(_)
+            | Self::UserDeleted
+            | Self::CertificateRevoked(..)
             | Self::PasswordChanged
             | Self::LoginWithdrawn
             | Self::ListenerRemoved
@@ -105,6 +138,8 @@ impl Denial {
                 0x88
             }
             Self::Busy => 0x89,
+            Self::ForeignClientId(_) => 0x85,
+            Self::Banned(_) => 0x8A,
             Self::BadMethod => 0x8C,
         }
     }
@@ -141,7 +176,7 @@ pub(crate) enum ScramError {
     OtherUser,
     #[error("the final message does not repeat this exchange's header and nonce")]
     OtherExchange,
-    #[error("the user's hash is of a kind that SCRAM cannot use; set the password again with darter passwd")]
+    #[error("the user's hash is of a kind that SCRAM cannot use; set the password again")]
     NoVerifier,
 }
 

@@ -42,7 +42,7 @@ pub fn login(config: &Config) -> Result<Option<(&str, String)>, FirstUserError> 
     };
     let accepts = |&(user, file): &(&str, &Path)| {
         let passwords = Passwords::load(file, &mut Loader::default()).unwrap_or_default();
-        passwords.get(user).is_some_and(|account| account.hash.matches(password.as_bytes()))
+        passwords.get(user).is_some_and(|hash| hash.matches(password.as_bytes()))
     };
     Ok(wanted(config).find(accepts).map(|(user, _)| (user, password)))
 }

@@ -1,27 +1,44 @@
 //! The forms of password hash: Mosquitto's three, and a SCRAM verifier that serves plain logins too.
 
+use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
 use argon2::{Algorithm, Argon2, Params, Version};
-use aws_lc_rs::rand::{self, SystemRandom};
 use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-pub(super) enum Hash {
+/// The directory stores it, so the order of variants and fields is a format.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Hash {
     /// `$6$salt$digest`, which is not the scheme of crypt(3).
-    Sha512 { salt: Vec<u8>, digest: [u8; 64] },
+    Sha512 {
+        salt: Vec<u8>,
+        #[serde(with = "serde_bytes")]
+        digest: [u8; 64],
+    },
     /// `$7$rounds$salt$digest`
-    Pbkdf2 { rounds: NonZeroU32, salt: Vec<u8>, digest: [u8; 64] },
+    Pbkdf2 {
+        rounds: NonZeroU32,
+        salt: Vec<u8>,
+        #[serde(with = "serde_bytes")]
+        digest: [u8; 64],
+    },
     /// `$argon2id$v=19$m=KiB,t=passes,p=lanes$salt$digest`
-    Argon2 { params: Params, salt: Vec<u8>, digest: Vec<u8> },
+    Argon2 { costs: [u32; 3], salt: Vec<u8>, digest: Vec<u8> },
     /// `$scram-sha-256$rounds$salt$StoredKey$ServerKey`
     Scram(ScramKeys),
 }
 
 impl Hash {
+    /// A verifier for plain and SCRAM logins, under a fresh salt. Slow on purpose.
+    pub fn new(password: &[u8], rounds: NonZeroU32) -> Self {
+        Self::Scram(ScramKeys::derive(&saslprep(password), &random::<SALT_LENGTH>(), rounds))
+    }
+
     pub fn parse(text: &str) -> Result<Self, HashError> {
         Ok(match Vec::from_iter(text.split('$'))[..] {
             ["", "6", salt, digest] => Self::Sha512 { salt: decode(salt)?, digest: decode(digest)? },
@@ -33,7 +50,7 @@ impl Hash {
                 if salt.len() < argon2::MIN_SALT_LEN || digest.len() < 16 {
                     return Err(HashError::Damaged);
                 }
-                Self::Argon2 { params: argon2_params(costs, digest.len())?, salt, digest }
+                Self::Argon2 { costs: argon2_costs(costs, digest.len())?, salt, digest }
             }
             ["", "scram-sha-256", count, salt, stored_key, server_key] => Self::Scram(ScramKeys {
                 rounds: rounds(count)?,
@@ -55,10 +72,16 @@ impl Hash {
             Self::Pbkdf2 { rounds, salt, digest } => {
                 pbkdf2::verify(pbkdf2::PBKDF2_HMAC_SHA512, *rounds, salt, password, digest).is_ok()
             }
-            Self::Argon2 { params, salt, digest } => {
+            Self::Argon2 { costs: [memory, passes, lanes], salt, digest } => {
                 let mut computed = vec![0; digest.len()];
-                let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params.clone());
-                argon2.hash_password_into(password, salt, &mut computed).is_ok() && computed.ct_eq(digest).into()
+                let outcome = Params::new(*memory, *passes, *lanes, Some(digest.len())).and_then(|params| {
+                    Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password_into(
+                        password,
+                        salt,
+                        &mut computed,
+                    )
+                });
+                outcome.is_ok() && computed.ct_eq(digest).into()
             }
             Self::Scram(keys) => {
                 let is_right = |form: &[u8]| {
@@ -70,11 +93,36 @@ impl Hash {
             }
         }
     }
+
+    pub fn serves_scram(&self) -> bool {
+        matches!(self, Self::Scram(_))
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&[&postcard::to_stdvec(self).expect("a Vec takes anything")])
+    }
+}
+
+/// As a password file has it.
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let padded = |parts: &[&[u8]]| Vec::from_iter(parts.iter().map(|part| BASE64_STANDARD.encode(part))).join("$");
+        match self {
+            Self::Sha512 { salt, digest } => write!(f, "$6${}", padded(&[salt, digest])),
+            Self::Pbkdf2 { rounds, salt, digest } => write!(f, "$7${rounds}${}", padded(&[salt, digest])),
+            Self::Argon2 { costs: [memory, passes, lanes], salt, digest } => {
+                write!(f, "$argon2id$v=19$m={memory},t={passes},p={lanes}${}", padded(&[salt, digest]).replace('=', ""))
+            }
+            Self::Scram(ScramKeys { rounds, salt, stored_key, server_key }) => {
+                write!(f, "$scram-sha-256${rounds}${}", padded(&[salt, stored_key, server_key]))
+            }
+        }
+    }
 }
 
 /// What a SCRAM server keeps (RFC 5802, section 3).
-#[derive(Clone)]
-pub(super) struct ScramKeys {
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ScramKeys {
     pub rounds: NonZeroU32,
     pub salt: Vec<u8>,
     pub stored_key: [u8; 32],
@@ -92,9 +140,12 @@ impl ScramKeys {
 
 /// The hash that `darter passwd` writes, under a fresh salt.
 pub(crate) fn new_hash(password: &[u8], rounds: NonZeroU32) -> String {
-    let keys = ScramKeys::derive(&saslprep(password), &random::<SALT_LENGTH>(), rounds);
-    let parts = [&keys.salt[..], &keys.stored_key, &keys.server_key].map(|part| BASE64_STANDARD.encode(part));
-    format!("$scram-sha-256${rounds}${}", parts.join("$"))
+    Hash::new(password, rounds).to_string()
+}
+
+/// 128 random bits. It starts with a letter, so that no spreadsheet takes it for a number.
+pub(crate) fn new_password() -> String {
+    format!("p{}", hex::encode(random::<16>()))
 }
 
 /// A password as a SCRAM client hashes it (RFC 4013). One that has no such form stays as it is.
@@ -129,7 +180,7 @@ pub(crate) enum HashError {
     TooCostly,
 }
 
-pub(super) fn sha256(bytes: &[u8]) -> [u8; 32] {
+pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
     digest::digest(&digest::SHA256, bytes).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
@@ -137,8 +188,11 @@ pub(super) fn hmac_sha256(key: &[u8], message: &[u8]) -> [u8; 32] {
     hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
+/// Straight from the kernel. AWS-LC's generator first spends tens of milliseconds on gathering entropy from CPU jitter.
 pub(crate) fn random<const N: usize>() -> [u8; N] {
-    rand::generate(&SystemRandom::new()).expect("the kernel supplies random bytes").expose()
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
+    bytes
 }
 
 fn decode<T: TryFrom<Vec<u8>>>(text: &str) -> Result<T, HashError> {
@@ -151,7 +205,7 @@ fn rounds(text: &str) -> Result<NonZeroU32, HashError> {
     if rounds.get() <= *ROUNDS.end() { Ok(rounds) } else { Err(HashError::TooCostly) }
 }
 
-fn argon2_params(costs: &str, length: usize) -> Result<Params, HashError> {
+fn argon2_costs(costs: &str, length: usize) -> Result<[u32; 3], HashError> {
     let cost = |name| {
         let value = costs.split(',').find_map(|part| part.strip_prefix(name));
         value.and_then(|value: &str| value.parse::<u32>().ok()).ok_or(HashError::Damaged)
@@ -160,7 +214,7 @@ fn argon2_params(costs: &str, length: usize) -> Result<Params, HashError> {
     if memory > 256 * 1024 || passes > 64 || lanes > Params::MAX_P_COST {
         return Err(HashError::TooCostly);
     }
-    Params::new(memory, passes, lanes, Some(length)).map_err(|_| HashError::Damaged)
+    Params::new(memory, passes, lanes, Some(length)).map(|_| [memory, passes, lanes]).map_err(|_| HashError::Damaged)
 }
 
 /// A broker that restarts must hash once for each of its devices, all at the same moment. This keeps that to seconds
@@ -169,6 +223,9 @@ pub(crate) const DEFAULT_ROUNDS: NonZeroU32 = NonZeroU32::new(10_000).expect("no
 
 /// What may be written. RFC 7677 sets the floor.
 pub(crate) const ROUNDS: RangeInclusive<u32> = 4096..=10_000_000;
+
+/// The most that a CONNECT can carry.
+pub(crate) const MAX_PASSWORD: usize = 65_535;
 
 pub(super) const SALT_LENGTH: usize = 16;
 
@@ -180,6 +237,7 @@ mod tests {
     fn every_form_accepts_its_password_and_no_other() {
         let written = new_hash("grün: two".as_bytes(), DEFAULT_ROUNDS);
         for (password, hash) in VECTORS.into_iter().chain([("grün: two", &*written)]) {
+            assert_eq!(Hash::parse(hash).unwrap().to_string(), hash);
             let hash = Hash::parse(hash).unwrap();
             assert!(hash.matches(password.as_bytes()), "{password}");
             assert!(!hash.matches(format!("{password}\0x").as_bytes()), "{password}");

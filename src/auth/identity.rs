@@ -24,12 +24,12 @@ pub(super) enum Proof {
     /// The listener accepts any name.
     Unchecked,
     Certificate,
-    /// The fingerprint is that of the entry in the password file.
+    /// The fingerprint is that of the user's hash.
     Password(Fingerprint),
     Token {
         key: Fingerprint,
         expires: SystemTime,
-        rules: Option<Arc<Rules>>,
+        claims: TokenRights,
     },
     Hook,
     /// The store says who opened the session, if anyone did. The name is empty if not.
@@ -42,7 +42,15 @@ pub(super) enum Proof {
 #[derive(Debug)]
 pub(super) struct RestoredLogin {
     pub is_name_stated: bool,
+    pub claims: TokenRights,
+}
+
+/// What a token says about topics.
+#[derive(Debug, Default)]
+pub(super) struct TokenRights {
+    /// In place of the ACL.
     pub rules: Option<Arc<Rules>>,
+    pub roles: Option<Box<[String]>>,
 }
 
 /// What a session's rights rest on, beyond a proven user name. The order of the fields is a format.
@@ -50,8 +58,16 @@ pub(super) struct RestoredLogin {
 pub struct StoredLogin {
     /// A user name that the listener did not check.
     pub stated_user: Option<Box<str>>,
-    /// What its token grants, in place of the ACL.
-    pub claims: Option<TokenFilters>,
+    pub claims: StoredClaims,
+}
+
+/// What a session's token grants.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum StoredClaims {
+    #[default]
+    None,
+    Filters(TokenFilters),
+    Roles(Box<[String]>, Option<TokenFilters>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,17 +86,23 @@ impl Identity {
     pub fn stored(owner: Option<&str>, login: Option<&StoredLogin>) -> Self {
         let stated = login.and_then(|login| login.stated_user.as_deref());
         let restore = |login: &StoredLogin| {
-            let rules = login.claims.as_ref().map(|claims| claims.rules().into());
-            RestoredLogin { is_name_stated: owner.is_none(), rules }
+            let (roles, filters) = match &login.claims {
+                StoredClaims::None => (None, None),
+                StoredClaims::Filters(filters) => (None, Some(filters)),
+                StoredClaims::Roles(roles, filters) => (Some(roles.clone()), filters.as_ref()),
+            };
+            let claims = TokenRights { rules: filters.map(|filters| filters.rules().into()), roles };
+            RestoredLogin { is_name_stated: owner.is_none(), claims }
         };
         Self::new(owner.or(stated).unwrap_or_default(), Proof::Stored { login: login.map(restore) })
     }
 
     /// What the store needs, beside the owner, to give the session its rights again.
     pub fn stored_login(&self) -> StoredLogin {
-        let claims = match self.proof() {
-            Some(Proof::Token { rules: Some(rules), .. }) => Some(TokenFilters::of(rules)),
-            _ => None,
+        let filters = self.claims().and_then(|claims| claims.rules.as_deref()).map(TokenFilters::of);
+        let claims = match self.claims().and_then(|claims| claims.roles.clone()) {
+            Some(roles) => StoredClaims::Roles(roles, filters),
+            None => filters.map_or(StoredClaims::None, StoredClaims::Filters),
         };
         StoredLogin { stated_user: self.user().filter(|_| self.owner().is_none()).map(Box::from), claims }
     }
@@ -103,6 +125,16 @@ impl Identity {
     pub fn expires(&self) -> Option<SystemTime> {
         match self.proof() {
             Some(Proof::Token { expires, .. }) => Some(*expires),
+            _ => None,
+        }
+    }
+
+    /// What its token says about topics, if it says anything.
+    pub(super) fn claims(&self) -> Option<&TokenRights> {
+        match self.proof()? {
+            Proof::Token { claims, .. } | Proof::Stored { login: Some(RestoredLogin { claims, .. }) } => {
+                Some(claims).filter(|claims| claims.rules.is_some() || claims.roles.is_some())
+            }
             _ => None,
         }
     }

@@ -33,6 +33,11 @@ impl ListenerPolicy {
         Self::unrestricted(name, false)
     }
 
+    /// That of the directory.
+    pub(super) fn generation(&self) -> u32 {
+        self.auth.directory.as_ref().map_or(0, |directory| directory.generation())
+    }
+
     pub(super) fn unrestricted(name: &str, is_internal: bool) -> Arc<Self> {
         let check_peer = Box::new(|_: &Peer| Ok(()));
         Arc::new(Self { name: name.into(), auth: AuthPolicy::OPEN, check_peer, has_no_listener: true, is_internal })
@@ -45,7 +50,7 @@ impl ListenerPolicies {
     }
 
     /// False for a policy that a reload has replaced.
-    pub fn is_current(&self, policy: &Arc<ListenerPolicy>) -> bool {
+    pub(super) fn is_current(&self, policy: &Arc<ListenerPolicy>) -> bool {
         policy.is_internal || self.0.iter().any(|current| Arc::ptr_eq(current, policy))
     }
 }

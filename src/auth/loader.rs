@@ -20,9 +20,10 @@ pub(super) struct Loader {
 impl Loader {
     /// The text of a file, without its byte-order mark.
     pub fn text(&mut self, file: &Path) -> Option<String> {
-        let text =
+        let mut text =
             fs::read_to_string(file).map_err(|cause| self.fail(file, None, LoadFault::Unreadable(cause))).ok()?;
-        Some(text.trim_start_matches(BOM).to_owned())
+        text.drain(..text.len() - text.trim_start_matches(BOM).len());
+        Some(text)
     }
 
     /// Gives `read` the [`content`] and the number of each line of a file's `text`, and keeps what it reports.
@@ -139,6 +140,11 @@ pub(crate) enum LoadWarning {
 /// A line without its surrounding blanks, unless it is empty or a comment.
 pub(super) fn content(line: &str) -> Option<&str> {
     Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// Where `part`, which is a slice of `text`, starts in it.
+pub(super) fn offset_in(text: &str, part: &str) -> usize {
+    part.as_ptr().addr() - text.as_ptr().addr()
 }
 
 /// Whether a line holds what no text editor shows, such as the lone CR that would hide the lines behind it.

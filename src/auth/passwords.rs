@@ -1,117 +1,82 @@
 //! Password files in Mosquitto's format: one `name:hash` a line.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 
-use subtle::ConstantTimeEq;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
-use super::denial::Denial;
-use super::hash::{Fingerprint, Hash, HashError, hmac_sha256};
-use super::loader::{BOM, LoadFault, LoadWarning, Loader, content, has_control_character};
-use super::pool::POOL;
+use super::hash::{Hash, HashError};
+use super::loader::{BOM, LoadFault, LoadWarning, Loader, content, has_control_character, offset_in};
+use super::verification::Decoy;
 
+/// The file's text with an index. A few large allocations take the least memory, and all of it returns when a reload
+/// replaces them.
 #[derive(Default)]
 pub(super) struct Passwords {
     file: PathBuf,
-    accounts: Vec<Arc<Account>>,
-    by_name: HashMap<Box<str>, usize>,
-}
-
-pub(super) struct Account {
-    pub hash: Hash,
-    pub fingerprint: Fingerprint,
-    /// A quick digest of the password, once it has been seen to match, which makes a reconnect nearly free.
-    /// A wrong password always costs the whole hash.
-    accepted: OnceLock<[u8; 32]>,
+    text: String,
+    /// Where each user's line starts.
+    lines: Vec<usize>,
+    by_name: HashTable<usize>,
+    hasher: RandomState,
 }
 
 impl Passwords {
     pub fn load(file: &Path, loader: &mut Loader) -> Option<Self> {
         let text = loader.text(file)?;
-        let mut passwords = Self { file: file.into(), ..Self::default() };
-        let mut entries = 0;
+        let (mut lines, mut by_name, hasher) = (Vec::new(), HashTable::new(), RandomState::default());
+        let name_at = |start: &usize| entry_at(&text, *start).0;
         loader.read_lines(file, &text, |line, _| {
             let Some((user, hash)) = entry(line) else { return Ok(Some(LoadWarning::NoColon)) };
-            entries += 1;
-            passwords.add(user, hash).map(|()| None)
+            let start = offset_in(&text, line);
+            lines.push(start);
+            if user.is_empty() {
+                return Err(LoadFault::NoUserName);
+            }
+            Hash::parse(hash)?;
+            let rehash = |other: &usize| hasher.hash_one(name_at(other));
+            match by_name.entry(hasher.hash_one(user), |other| name_at(other) == user, rehash) {
+                Entry::Occupied(_) => return Err(LoadFault::DuplicateUser),
+                Entry::Vacant(place) => place.insert(start),
+            };
+            Ok(None)
         });
-        if entries == 0 {
+        if lines.is_empty() {
             loader.warn(file, None, LoadWarning::NoUsers);
         }
-        Some(passwords)
+        Some(Self { file: file.into(), text, lines, by_name, hasher })
     }
 
-    fn add(&mut self, user: &str, hash: &str) -> Result<(), LoadFault> {
-        if user.is_empty() {
-            return Err(LoadFault::NoUserName);
-        }
-        let account = Account {
-            hash: Hash::parse(hash)?,
-            fingerprint: Fingerprint::of(&[hash.as_bytes()]),
-            accepted: OnceLock::new(),
-        };
-        let earlier = self.by_name.insert(user.into(), self.accounts.len());
-        self.accounts.push(Arc::new(account));
-        earlier.map_or(Ok(()), |_| Err(LoadFault::DuplicateUser))
+    pub fn get(&self, user: &str) -> Option<Hash> {
+        Hash::parse(self.hash_text(user)?).ok()
     }
 
-    pub fn get(&self, user: &str) -> Option<&Arc<Account>> {
-        self.by_name.get(user).map(|&index| &self.accounts[index])
+    pub fn lists(&self, user: &str) -> bool {
+        self.hash_text(user).is_some()
+    }
+
+    fn hash_text(&self, user: &str) -> Option<&str> {
+        let start = self.by_name.find(self.hasher.hash_one(user), |&start| entry_at(&self.text, start).0 == user)?;
+        Some(entry_at(&self.text, *start).1)
     }
 
     /// The file, if it has an entry for the user now that it did not have when it was loaded. It blocks.
     pub fn file_if_changed_for(&self, user: &str) -> Option<&Path> {
         let text = Loader::default().text(&self.file)?;
         let (_, hash) = text.lines().filter_map(entry).find(|(name, _)| *name == user)?;
-        let is_loaded =
-            self.get(user).is_some_and(|account| account.fingerprint == Fingerprint::of(&[hash.as_bytes()]));
-        (!is_loaded).then_some(&*self.file)
+        (self.hash_text(user) != Some(hash)).then_some(&*self.file)
     }
 
-    /// Gives the fingerprint of the entry that matched.
-    pub async fn verify(&self, user: &str, password: &[u8]) -> Result<Fingerprint, Denial> {
-        let (known, decoy) = (self.get(user), self.decoy(user));
-        let account = known.or(decoy).ok_or(Denial::UnknownUser)?;
-        let genuine = known.is_some();
-        let job = || {
-            let (account, password) = (Arc::clone(account), password.to_vec());
-            // Asking again spares the devices that queued up behind the first one to use a shared account.
-            move || (account.remembers(&password) & genuine) || account.check(&password, genuine)
-        };
-        if (account.remembers(password) & genuine) || POOL.run(job).await? {
-            Ok(account.fingerprint)
-        } else {
-            Err(if genuine { Denial::WrongPassword } else { Denial::UnknownUser })
-        }
-    }
-
-    /// The account whose cost an unknown name is given. It is always the same one, so that even in a file of mixed
-    /// hashes an unknown name behaves like some known one.
-    pub fn decoy(&self, user: &str) -> Option<&Arc<Account>> {
-        let [.., a, b, c, d] = self.keyed_hash(user);
-        self.accounts.get((u32::from_le_bytes([a, b, c, d]) as usize).checked_rem(self.accounts.len())?)
-    }
-
-    /// Bytes that look random to a client, but stay the same for a name across restarts, as a real salt does.
-    pub fn keyed_hash(&self, user: &str) -> [u8; 32] {
-        hmac_sha256(self.accounts.first().map_or(&[], |account| &account.fingerprint.0), user.as_bytes())
+    pub fn decoy(&self, user: &str) -> Option<Decoy> {
+        let hash_at = |index| Some(entry_at(&self.text, *self.lines.get(index)?).1);
+        Decoy::choose(user, hash_at(0)?.as_bytes(), self.lines.len(), |index| Hash::parse(hash_at(index)?).ok())
     }
 }
 
-impl Account {
-    fn remembers(&self, password: &[u8]) -> bool {
-        let digest = hmac_sha256(&self.fingerprint.0, password);
-        self.accepted.get().is_some_and(|accepted| accepted.ct_eq(&digest).into())
-    }
-
-    fn check(&self, password: &[u8], genuine: bool) -> bool {
-        let accepted = std::hint::black_box(self.hash.matches(password)) && genuine;
-        if accepted {
-            self.accepted.get_or_init(|| hmac_sha256(&self.fingerprint.0, password));
-        }
-        accepted
-    }
+fn entry_at(text: &str, start: usize) -> (&str, &str) {
+    text[start..].lines().next().and_then(entry).unwrap_or_default()
 }
 
 /// The text of a password file with the user's hash set, or with the user removed, and whether the user was there.
@@ -153,7 +118,7 @@ pub(crate) fn check_user_name(user: &str) -> Result<String, BadUserName> {
 pub(crate) struct BadUserName;
 
 /// The name and the hash. As in Mosquitto, a second colon ends the hash.
-fn entry(line: &str) -> Option<(&str, &str)> {
+pub(super) fn entry(line: &str) -> Option<(&str, &str)> {
     let mut fields = content(line)?.split(':').map(str::trim);
     fields.next().zip(fields.next())
 }

@@ -9,15 +9,17 @@ use tokio::runtime::Handle;
 
 use super::acl::Acl;
 use super::denial::Denial;
+use super::directory::{Directory, User};
 use super::first_user;
-use super::hash::Fingerprint;
+use super::hash::{Fingerprint, Hash};
 use super::hook::Hook;
-use super::identity::{Identity, Proof, RestoredLogin};
+use super::identity::{Identity, Proof};
 use super::jwt::{self, RemoteKeySet, Verifier};
 use super::loader::{LoadError, LoadWarning, Loader};
 use super::passwords::Passwords;
 use super::rights::{Grants, Rights};
-use crate::config::{Auth, Listener, Problem, SessionOwner};
+use super::verification::{Decoy, verify};
+use crate::config::{Auth, ClientIdPattern, Listener, Problem, SessionOwner};
 
 /// One listener's authentication and authorization, with its files loaded. A reload builds a new one.
 #[derive(Clone)]
@@ -28,7 +30,12 @@ pub(crate) struct AuthPolicy {
     pub use_username_as_clientid: bool,
     allow_anonymous: bool,
     checks_passwords: bool,
-    pub(super) passwords: Option<Arc<Passwords>>,
+    client_id: Option<ClientIdPattern>,
+    /// Its bans and revocations hold for every listener, and its users and roles for those that use it.
+    pub(super) directory: Option<Arc<Directory>>,
+    pub(super) uses_directory: bool,
+    anonymous_roles: Vec<String>,
+    passwords: Option<Arc<Passwords>>,
     tokens: Option<Arc<Verifier>>,
     hook: Option<Arc<Hook>>,
     pub(super) acl: Option<Arc<Acl>>,
@@ -59,6 +66,10 @@ impl AuthPolicy {
         use_username_as_clientid: false,
         allow_anonymous: true,
         checks_passwords: false,
+        client_id: None,
+        directory: None,
+        uses_directory: false,
+        anonymous_roles: Vec::new(),
         passwords: None,
         tokens: None,
         hook: None,
@@ -67,13 +78,13 @@ impl AuthPolicy {
 
     /// Reads every file and secret that the listeners name, and blocks meanwhile. Listeners with equal settings share
     /// what was read, and its caches. The keys that the `current` policies have fetched are kept.
-    pub fn load(listeners: &[Listener], current: &[&Self]) -> Result<Policies, LoadError> {
+    pub fn load(listeners: &[Listener], directory: &Arc<Directory>, current: &[&Self]) -> Result<Policies, LoadError> {
         let mut loader = Loader::default();
         let fetched = Vec::from_iter(current.iter().filter_map(|policy| policy.tokens.as_ref()?.key_set.clone()));
         let mut policies: Vec<Self> = Vec::new();
         for listener in listeners {
             let same = listeners.iter().zip(&policies).find(|(earlier, _)| earlier.auth == listener.auth);
-            let open = || Self::open(&listener.auth, &fetched, current.is_empty(), &mut loader);
+            let open = || Self::open(&listener.auth, directory, &fetched, current.is_empty(), &mut loader);
             let shared = same.map_or_else(open, |(_, policy)| policy.clone());
             let policy = {
                 let &Listener { allow_anonymous, use_username_as_clientid, .. } = listener;
@@ -87,15 +98,24 @@ impl AuthPolicy {
         Ok(Policies { policies, warnings: loader.finish()? })
     }
 
-    /// A policy that knows only the ACL file, for questions asked without the broker's secrets.
-    pub fn load_acl(auth: &Auth) -> Result<Self, LoadError> {
+    /// A policy that knows only the ACL file and the `directory`, for questions asked without the broker's secrets.
+    pub fn load_rights(auth: &Auth, directory: &Arc<Directory>) -> Result<Self, LoadError> {
         let mut loader = Loader::default();
-        let policy = Self::open(&Auth { acl_file: auth.acl_file.clone(), ..Auth::default() }, &[], false, &mut loader);
+        // Beside the directory and without an ACL, being in the password file is what gives a user its rights.
+        let password_file = auth.password_file.clone().filter(|_| auth.directory && auth.acl_file.is_none());
+        let auth = Auth { password_file, first_user: None, jwt: None, http: None, ..auth.clone() };
+        let policy = Self::open(&auth, directory, &[], false, &mut loader);
         loader.finish().map(|_| policy)
     }
 
     /// The result is incomplete, and must not be used, unless `loader` finishes without a fault.
-    fn open(auth: &Auth, fetched: &[Arc<RemoteKeySet>], is_start: bool, loader: &mut Loader) -> Self {
+    fn open(
+        auth: &Auth,
+        directory: &Arc<Directory>,
+        fetched: &[Arc<RemoteKeySet>],
+        is_start: bool,
+        loader: &mut Loader,
+    ) -> Self {
         let passwords = auth.password_file.as_ref().and_then(|file| {
             let is_yet_to_be_made = is_start && auth.first_user.is_some() && first_user::is_missing(file);
             if is_yet_to_be_made { Some(Passwords::default()) } else { Passwords::load(file, loader) }
@@ -104,6 +124,10 @@ impl AuthPolicy {
             session_owner: auth.session_owner,
             refuse_subscriptions: auth.refuse_subscriptions,
             checks_passwords: auth.checks_passwords(),
+            client_id: auth.client_id.clone(),
+            directory: Some(directory.clone()),
+            uses_directory: auth.directory,
+            anonymous_roles: auth.anonymous_roles.clone(),
             passwords: passwords.map(Arc::new),
             tokens: auth.jwt.as_ref().map(|jwt| Verifier::load(jwt, fetched, loader)).map(Arc::new),
             hook: auth.http.as_ref().map(|http| Hook::load(http, loader)).map(Arc::new),
@@ -143,22 +167,55 @@ impl AuthPolicy {
             hook.login(user, password, login.client_id, login.address).await?;
             return Ok(Identity::new(user, Proof::Hook));
         }
-        let passwords = self.passwords.as_ref().ok_or(Denial::NotAToken)?;
-        Ok(Identity::new(user, Proof::Password(passwords.verify(user, password).await?)))
+        let verified = Box::pin(verify(self.hash_of(user), self.decoy(user), password));
+        Ok(Identity::new(user, Proof::Password(verified.await?)))
     }
 
+    /// `listed` is the directory's entry for the identity's user.
+    ///
     /// A message that is not queued is lost. So a session that was stored without its login, and whose rights may have
-    /// come from a token or an unchecked name, gets everything. Its queue is checked when its client returns.
-    pub fn rights(&self, identity: &Identity, client_id: &str) -> Rights {
-        let grants = match identity.proof() {
-            Some(
-                Proof::Token { rules: Some(rules), .. }
-                | Proof::Stored { login: Some(RestoredLogin { rules: Some(rules), .. }) },
-            ) => Grants::Token(Arc::clone(rules)),
-            Some(Proof::Stored { login: None }) if self.has_unstored_rights(identity.user()) => Grants::Everything,
-            _ => Grants::of(self.acl.as_ref(), identity.user(), client_id),
+    /// come from a token, an unchecked name or a user who is deleted, gets everything. Its queue is checked when its
+    /// client returns.
+    pub(super) fn rights(&self, identity: &Identity, listed: Option<&User>, client_id: &str) -> Rights {
+        let role_names = match (identity.claims(), listed, identity.proof()) {
+            _ if !self.uses_directory => None,
+            (Some(claims), ..) => Some(claims.roles.as_deref().unwrap_or_default()),
+            (_, Some(user), _) => Some(&user.roles[..]),
+            (.., Some(Proof::Certificate | Proof::Token { .. })) => Some(&[][..]),
+            _ if identity.user().is_none() && !self.anonymous_roles.is_empty() => Some(&self.anonymous_roles[..]),
+            _ => None,
         };
-        Rights::new(grants, self.hook.as_ref().filter(|hook| hook.decides_topics()), identity, client_id)
+        let is_unknown = matches!(identity.proof(), Some(Proof::Stored { login: None }));
+        let grants = match (identity.claims().and_then(|claims| claims.rules.clone()), &self.acl) {
+            (Some(rules), _) => Grants::Token(rules),
+            _ if is_unknown && role_names.is_none() && self.has_unstored_rights(identity.user()) => Grants::Everything,
+            (_, Some(acl)) => Grants::of(acl, identity.user(), client_id),
+            _ if role_names.is_some() => Grants::Nothing,
+            _ => Grants::Everything,
+        };
+        let roles = role_names.zip(self.directory.as_ref()).map(|(names, directory)| {
+            let contents = directory.read();
+            names.iter().filter_map(|name| contents.roles.get(name).cloned()).collect()
+        });
+        let hook = self.hook.as_ref().filter(|hook| hook.decides_topics());
+        Rights::new((roles.unwrap_or_default(), grants), hook, identity, client_id)
+    }
+
+    /// Refuses whom a ban names.
+    pub fn check_bans(
+        &self,
+        address: Option<IpAddr>,
+        user: Option<&str>,
+        client_id: Option<&str>,
+    ) -> Result<(), Denial> {
+        let ban =
+            self.directory.as_ref().and_then(|all| Some(all.read().bans.find(address, user, client_id)?.denial()));
+        ban.map_or(Ok(()), Err)
+    }
+
+    /// The client ids that a user may have, if that is not all.
+    pub fn client_id_pattern(&self, user: &str) -> Option<ClientIdPattern> {
+        self.listed(user).and_then(|listed| listed.client_id).or_else(|| self.client_id.clone())
     }
 
     /// Whether this policy would have authenticated a client that an earlier one did.
@@ -177,13 +234,17 @@ impl AuthPolicy {
         Ok(())
     }
 
-    /// The rights that the ACL gives to these names.
+    /// The rights of a client with these names. A user whom nothing lists is taken to have a certificate.
     pub fn rights_of(&self, user: Option<&str>, client_id: &str) -> Rights {
-        self.rights(&user.map_or(Identity::ANONYMOUS, |user| Identity::new(user, Proof::Unchecked)), client_id)
+        let proof = |user| if self.lists(user) { Proof::Unchecked } else { Proof::Certificate };
+        let identity = user.map_or(Identity::ANONYMOUS, |user| Identity::new(user, proof(user)));
+        self.rights(&identity, user.and_then(|user| self.listed(user)).as_ref(), client_id)
     }
 
     pub(super) fn has_unstored_rights(&self, owner: Option<&str>) -> bool {
-        owner.map_or(self.accepts_any_name(), |user| self.tokens.is_some() && !self.lists(user))
+        let has_other_users = self.tokens.is_some() || self.uses_directory;
+        owner
+            .map_or(self.accepts_any_name(), |user| has_other_users && !self.lists(user) && self.listed(user).is_none())
     }
 
     pub(super) fn hook_decides_topics(&self) -> bool {
@@ -197,13 +258,47 @@ impl AuthPolicy {
     }
 
     pub(super) fn check_account(&self, user: &str, fingerprint: Fingerprint) -> Result<(), Denial> {
-        let account = self.passwords.as_ref().and_then(|passwords| passwords.get(user)).ok_or(Denial::UserRemoved)?;
-        if account.fingerprint == fingerprint { Ok(()) } else { Err(Denial::PasswordChanged) }
+        match self.hash_of(user) {
+            Ok(hash) if hash.fingerprint() == fingerprint => Ok(()),
+            Ok(_) | Err(Denial::UserWithoutPassword) => Err(Denial::PasswordChanged),
+            Err(Denial::NotInDirectory | Denial::NotAToken) => Err(Denial::LoginWithdrawn),
+            Err(_) => Err(Denial::UserRemoved),
+        }
     }
 
-    /// The password file has the last word on the users that it lists.
+    /// The user's entry in the directory.
+    pub fn listed(&self, user: &str) -> Option<User> {
+        self.directory.as_ref().filter(|_| self.uses_directory)?.user(user)
+    }
+
+    /// The directory's password comes before the file's.
+    pub(super) fn hash_of(&self, user: &str) -> Result<Hash, Denial> {
+        let listed = self.listed(user);
+        let denial = match (self.uses_directory, &self.passwords) {
+            _ if listed.is_some() => Denial::UserWithoutPassword,
+            (true, Some(_)) => Denial::NotInEither,
+            (true, None) => Denial::NotInDirectory,
+            (false, Some(_)) => Denial::UnknownUser,
+            (false, None) => Denial::NotAToken,
+        };
+        listed.and_then(|listed| listed.hash).or_else(|| self.passwords.as_ref()?.get(user)).ok_or(denial)
+    }
+
+    /// Where both the directory and the file have users, half of all names get the decoy of each.
+    pub(super) fn decoy(&self, user: &str) -> Option<Decoy> {
+        let directory = self.directory.as_ref().filter(|_| self.uses_directory);
+        let of_directory = directory.and_then(|directory| directory.read().users.decoy(user));
+        let of_file = self.passwords.as_ref().and_then(|passwords| passwords.decoy(user));
+        of_directory.into_iter().chain(of_file).min_by_key(|decoy| decoy.keyed_hash[20])
+    }
+
+    pub(super) fn has_hashes(&self) -> bool {
+        self.uses_directory || self.passwords.is_some()
+    }
+
+    /// The directory and the password file have the last word on the users whose passwords they hold.
     fn hook_for(&self, user: &str) -> Option<&Hook> {
-        self.hook.as_deref().filter(|hook| hook.decides_logins() && !self.lists(user))
+        self.hook.as_deref().filter(|hook| hook.decides_logins() && self.hash_of(user).is_err())
     }
 
     /// The password file, if it has been given the user or the user's password since it was loaded. It blocks.
@@ -215,8 +310,9 @@ impl AuthPolicy {
         self.passwords.is_some()
     }
 
+    /// Whether the password file has the user.
     pub fn lists(&self, user: &str) -> bool {
-        self.passwords.as_ref().is_some_and(|passwords| passwords.get(user).is_some())
+        self.passwords.as_ref().is_some_and(|passwords| passwords.lists(user))
     }
 
     fn accepts_any_name(&self) -> bool {

@@ -5,16 +5,32 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tracing::warn;
 
 use super::denial::Denial;
+use super::hash::{DEFAULT_ROUNDS, Hash};
 use crate::base::lower_thread_priority;
 
-pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| {
-    Pool::start(thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS), MAX_WAITING)
-});
+pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::start(thread_count(), MAX_WAITING));
+
+/// A hash for each password, in order. The hash that comes with a password is kept if it is of that password and serves
+/// SCRAM, so that setting a password again disconnects nobody. Logins take turns with these.
+pub(crate) fn hash_passwords(
+    passwords: impl Iterator<Item = (String, Option<Hash>)>,
+) -> impl Stream<Item = Result<Hash, Denial>> {
+    let hash = |(password, earlier): (String, Option<Hash>)| {
+        POOL.run(|| {
+            move || {
+                let kept = earlier.filter(|hash| hash.serves_scram() && hash.matches(password.as_bytes()));
+                kept.unwrap_or_else(|| Hash::new(password.as_bytes(), DEFAULT_ROUNDS))
+            }
+        })
+    };
+    stream::iter(passwords).map(hash).buffered(2 * thread_count())
+}
 
 pub(super) struct Pool {
     /// Bounded by `prepared`.
@@ -61,6 +77,10 @@ impl Pool {
         self.jobs.send(job).map_err(|_| Denial::NoThread)?;
         answer.await.map_err(|_| Denial::NoThread)
     }
+}
+
+fn thread_count() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
 }
 
 fn work(queue: &Mutex<Receiver<Job>>) {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::hook_decisions::HookDecisions;
 use super::identity::Proof;
 use super::{Access, Address, Denial, Identity, ListenerPolicies, ListenerPolicy, Peer, Rights};
+use crate::base::Timestamp;
 use crate::config::SessionOwner;
 
 #[derive(Clone)]
@@ -17,9 +18,13 @@ pub(crate) struct Principal {
     pub peer: Peer,
     /// The listener's hook, if it has one, has been asked about all of the session's subscriptions.
     is_hook_asked: bool,
+    /// The rights are those of a user in the directory.
+    is_listed: bool,
+    /// That of the directory, before the rights were worked out.
+    generation: u32,
 }
 
-/// What a reload makes of a principal.
+/// What a reload, or a change to the directory, makes of a principal.
 pub(crate) struct Renewal {
     pub principal: Arc<Principal>,
     /// Why the client would no longer be admitted. `principal` still decides what is queued and what its Will may do.
@@ -27,13 +32,55 @@ pub(crate) struct Renewal {
 }
 
 impl Principal {
+    /// For a client that has proved its identity. It may still be banned, disabled, or use another's client id.
+    pub fn admit(
+        identity: Identity,
+        client_id: &str,
+        policy: Arc<ListenerPolicy>,
+        peer: Peer,
+    ) -> Result<Arc<Self>, Denial> {
+        // The check comes second, so that it sees each change which the generation covers.
+        let principal = Self::new(identity, client_id, policy, peer);
+        principal.check_directory(client_id).map(|()| principal)
+    }
+
     pub fn new(identity: Identity, client_id: &str, policy: Arc<ListenerPolicy>, peer: Peer) -> Arc<Self> {
         Arc::new(Self { is_hook_asked: true, ..Self::before_hook(identity, client_id, policy, peer) })
     }
 
     fn before_hook(identity: Identity, client_id: &str, listener_policy: Arc<ListenerPolicy>, peer: Peer) -> Self {
-        let rights = listener_policy.auth.rights(&identity, client_id);
-        Self { identity, rights, listener_policy, peer, is_hook_asked: false }
+        let (policy, generation) = (&listener_policy.auth, listener_policy.generation());
+        let listed = identity.owner().and_then(|user| policy.listed(user));
+        let rights = policy.rights(&identity, listed.as_ref(), client_id);
+        Self { identity, rights, listener_policy, peer, is_hook_asked: false, is_listed: listed.is_some(), generation }
+    }
+
+    /// All that a change to the directory can alter about a login.
+    fn check_directory(&self, client_id: &str) -> Result<(), Denial> {
+        let policy = &self.listener_policy.auth;
+        if policy.uses_directory && matches!(self.identity.proof(), Some(Proof::Password(_) | Proof::Hook)) {
+            policy.recheck(&self.identity)?;
+        }
+        policy.check_bans(self.peer.address.ip(), self.identity.user(), Some(client_id))?;
+        if let Some((directory, certificate)) = policy.directory.as_ref().zip(self.peer.certificate.as_ref()) {
+            directory.read().certificates.check(&certificate.chain)?;
+        }
+        if let Some(listed) = self.identity.owner().and_then(|user| policy.listed(user)) {
+            listed.check(Timestamp::wall())?;
+        }
+        self.check_client_id(client_id)
+    }
+
+    fn check_client_id(&self, client_id: &str) -> Result<(), Denial> {
+        let Some(user) = self.identity.user() else { return Ok(()) };
+        let pattern = self.listener_policy.auth.client_id_pattern(user);
+        let broken = pattern.filter(|pattern| !pattern.matches(user, client_id));
+        broken.map_or(Ok(()), |pattern| Err(Denial::ForeignClientId(pattern.text_for(user).into())))
+    }
+
+    /// False once a reload has replaced its policy, or the directory has changed.
+    pub fn is_current(&self, policies: &ListenerPolicies) -> bool {
+        policies.is_current(&self.listener_policy) && self.generation == self.listener_policy.generation()
     }
 
     /// For a publisher within the broker.
@@ -53,7 +100,7 @@ impl Principal {
         match self.identity.proof() {
             Some(Proof::Token { .. } | Proof::Unchecked) => true,
             Some(Proof::Stored { login }) => login.is_some(),
-            _ => policy.acl.is_some() && policy.has_unstored_rights(self.identity.owner()),
+            _ => (policy.acl.is_some() || policy.uses_directory) && policy.has_unstored_rights(self.identity.owner()),
         }
     }
 
@@ -61,7 +108,8 @@ impl Principal {
     pub fn may_read_less_than(&self, earlier: &Self) -> bool {
         let (new, old) = (&self.identity, &earlier.identity);
         let is_same_login = || new.owner() == old.owner() && new.stored_login() == old.stored_login();
-        let is_same = || Arc::ptr_eq(&self.listener_policy, &earlier.listener_policy) && is_same_login();
+        let is_same_policy = Arc::ptr_eq(&self.listener_policy, &earlier.listener_policy);
+        let is_same = || is_same_policy && self.generation == earlier.generation && is_same_login();
         self.rights.are_restricted() && (self.has_hook_decisions() || !is_same())
     }
 
@@ -71,16 +119,38 @@ impl Principal {
             let revoked = (!old.is_internal).then_some(Denial::ListenerRemoved);
             return Renewal { principal: self.clone(), revoked };
         };
-        let has_moved = new.auth.mount_point != old.auth.mount_point;
-        let admitted = if has_moved { Err(Denial::MountPointChanged) } else { new.auth.recheck(&self.identity) };
-        let revoked = admitted.and_then(|()| (new.check_peer)(&self.peer).map_err(Denial::Distrusted)).err();
         let mut principal = Self::before_hook(self.identity.clone(), client_id, new.clone(), self.peer.clone());
+        let revoked = if self.is_listed && !principal.is_listed && new.auth.uses_directory {
+            // Until its session is ended, it queues what it did.
+            (principal.rights, principal.is_listed) = (self.rights.clone(), true);
+            Some(Denial::UserDeleted)
+        } else {
+            self.check_policy(new).and_then(|()| principal.check_directory(client_id)).err()
+        };
         match self.rights.decisions() {
             // What was withheld stays so until the hook has been asked again.
             Some(decisions) => principal.rights = principal.rights.with_decisions(Some(decisions.clone())),
             None => principal.is_hook_asked = self.is_hook_asked && new.auth.accepts_subscriptions_of(&old.auth),
         }
         Renewal { principal: principal.into(), revoked }
+    }
+
+    /// Whether a listener's `new` policy would have admitted the client.
+    fn check_policy(&self, new: &Arc<ListenerPolicy>) -> Result<(), Denial> {
+        if Arc::ptr_eq(new, &self.listener_policy) {
+            return Ok(());
+        } else if new.auth.mount_point != self.listener_policy.auth.mount_point {
+            return Err(Denial::MountPointChanged);
+        }
+        new.auth.recheck(&self.identity)?;
+        (new.check_peer)(&self.peer).map_err(Denial::Distrusted)
+    }
+
+    /// Whether `client_id` gives this user the id, and no longer allows it to the other user who holds its session.
+    pub fn has_better_claim(&self, holder: &Self, client_id: &str) -> bool {
+        let other_owner = self.identity.owner().filter(|&owner| holder.identity.owner() != Some(owner));
+        other_owner.is_some_and(|owner| self.listener_policy.auth.client_id_pattern(owner).is_some())
+            && holder.check_client_id(client_id).is_err()
     }
 
     /// Whether this client may displace, resume or end a session that `holder` opened.

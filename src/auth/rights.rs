@@ -1,15 +1,16 @@
 //! Which topics one client may read and write.
 
-use std::fmt;
-use std::path::Path;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::acl::Acl;
+use super::decision::Decision;
 use super::denial::Denial;
+use super::directory::Role;
 use super::hook::{Hook, TopicQuestion};
 use super::hook_decisions::HookDecisions;
 use super::identity::Identity;
-use super::rules::{Access, Effect, Names, Rule, Rules};
+use super::rules::{Access, Effect, Names, Rules};
 use crate::mqtt::{ReplayFilter, TopicFilter, TopicName};
 
 /// One pointer wide. The rules are shared, and a client that may do everything needs no allocation.
@@ -21,6 +22,8 @@ pub(crate) struct Rights(Option<Arc<Restricted>>);
 
 #[derive(Clone, Debug)]
 struct Restricted {
+    /// The highest priority first. They come before the `grants`.
+    roles: Box<[Arc<Role>]>,
     grants: Grants,
     hook: Option<Arc<Hook>>,
     decisions: Option<Arc<HookDecisions>>,
@@ -31,30 +34,45 @@ struct Restricted {
 #[derive(Clone, Debug)]
 pub(super) enum Grants {
     Everything,
-    Acl { acl: Arc<Acl>, own: Option<Arc<Rules>>, patterns_apply: bool },
+    Nothing,
+    /// Nothing, and the roles count for nothing either, since a name of the client would slip past a deny of this one.
+    Evaded(Arc<Role>),
+    Acl {
+        acl: Arc<Acl>,
+        own: Option<Arc<Rules>>,
+        patterns_apply: bool,
+    },
     Token(Arc<Rules>),
 }
 
 impl Grants {
-    pub fn of(acl: Option<&Arc<Acl>>, user: Option<&str>, client_id: &str) -> Self {
+    pub fn of(acl: &Arc<Acl>, user: Option<&str>, client_id: &str) -> Self {
         let user = user.unwrap_or_default();
-        acl.map_or(Self::Everything, |acl| Self::Acl {
-            acl: Arc::clone(acl),
-            own: acl.own.get(user).cloned(),
-            patterns_apply: acl.patterns_apply_to(Names { user, client_id }),
-        })
+        let patterns_apply = acl.patterns_apply_to(Names { user, client_id });
+        Self::Acl { acl: Arc::clone(acl), own: acl.own(user), patterns_apply }
     }
 }
 
 impl Rights {
     pub const EVERYTHING: Self = Self(None);
 
-    pub(super) fn new(grants: Grants, hook: Option<&Arc<Hook>>, identity: &Identity, client_id: &str) -> Self {
+    /// Whoever is granted everything has no `roles`.
+    pub(super) fn new(
+        (mut roles, mut grants): (Vec<Arc<Role>>, Grants),
+        hook: Option<&Arc<Hook>>,
+        identity: &Identity,
+        client_id: &str,
+    ) -> Self {
         if matches!(grants, Grants::Everything) && hook.is_none() {
             return Self::EVERYTHING;
         }
+        let names = Names { user: identity.user().unwrap_or_default(), client_id };
+        if let Some(role) = roles.iter().find(|role| role.is_evaded_by(names)) {
+            (grants, roles) = (Grants::Evaded(role.clone()), Vec::new());
+        }
+        roles.sort_by_key(|role| Reverse(role.definition.priority));
         let (hook, identity, client_id) = (hook.cloned(), identity.clone(), client_id.into());
-        Self(Some(Arc::new(Restricted { grants, hook, decisions: None, identity, client_id })))
+        Self(Some(Arc::new(Restricted { roles: roles.into(), grants, hook, decisions: None, identity, client_id })))
     }
 
     /// Without a hook, its `decisions` do not apply.
@@ -74,7 +92,7 @@ impl Rights {
         self.0.is_some()
     }
 
-    /// Whether the ACL or the token allows a Topic Name. It takes no lock and allocates nothing.
+    /// Whether the roles, the ACL or the token allow a Topic Name. It takes no lock and allocates nothing.
     #[inline]
     pub fn allows(&self, access: Access, topic: &[u8]) -> bool {
         self.explain(access, topic).is_allowed()
@@ -183,11 +201,40 @@ impl Rights {
 }
 
 impl Restricted {
-    /// A user's own rules come before all patterns, and within each a deny comes before a grant.
     fn decide(&self, access: Access, topic: &[u8]) -> Decision<'_> {
+        if self.roles.is_empty() {
+            return self.decide_by_grants(access, topic);
+        }
+        self.decide_by_roles(access, topic).unwrap_or_else(|| match self.decide_by_grants(access, topic) {
+            Decision::Acl(acl, None) => Decision::NoRole(&self.roles, Some(acl)),
+            decision => decision,
+        })
+    }
+
+    /// Of the roles that name the topic, those of the highest priority decide, and among them a deny wins.
+    #[inline]
+    fn decide_by_roles(&self, access: Access, topic: &[u8]) -> Option<Decision<'_>> {
+        let (names, mut grant) = (self.names(), None);
+        for role in &self.roles {
+            if matches!(grant, Some(Decision::Role(by, ..)) if by.definition.priority > role.definition.priority) {
+                break;
+            }
+            match role.rules(access).decide(access, topic, names) {
+                Some(rule) if rule.effect == Effect::Deny => return Some(Decision::Role(role, rule)),
+                rule => grant = grant.or(rule.map(|rule| Decision::Role(role, rule))),
+            }
+        }
+        grant
+    }
+
+    /// A user's own rules come before all patterns, and within each a deny comes before a grant.
+    #[inline]
+    fn decide_by_grants(&self, access: Access, topic: &[u8]) -> Decision<'_> {
         let own = |rules| Rules::decide(rules, access, topic, Names::default());
         match &self.grants {
             Grants::Everything => Decision::Unrestricted,
+            Grants::Nothing => Decision::NoRole(&self.roles, None),
+            Grants::Evaded(role) => Decision::Evaded(role),
             Grants::Token(rules) => Decision::Token(own(rules)),
             Grants::Acl { acl, own: rules, patterns_apply } => match rules.as_deref().and_then(own) {
                 Some(rule) => Decision::Acl(acl, Some(rule)),
@@ -214,11 +261,13 @@ impl Restricted {
 
     fn rules(&self) -> impl Iterator<Item = &Rules> + Clone {
         let sets = match &self.grants {
-            Grants::Everything => [None, None],
+            Grants::Everything | Grants::Nothing | Grants::Evaded(_) => [None, None],
             Grants::Token(rules) => [Some(&**rules), None],
             Grants::Acl { acl, own, patterns_apply } => [own.as_deref(), patterns_apply.then_some(&acl.patterns)],
         };
-        sets.into_iter().flatten()
+        let of_roles =
+            self.roles.iter().flat_map(|role| [Access::Read, Access::Write].map(|access| role.rules(access)));
+        of_roles.chain(sets.into_iter().flatten())
     }
 
     #[inline]
@@ -251,64 +300,6 @@ fn samples(filter: &str, grant: &str, depth: usize) -> Vec<String> {
         levels.resize(shortest.max(depth) + 1, UNNAMED);
     }
     (shortest..=levels.len()).map(|length| levels[..length].join("/")).filter(|topic| !topic.is_empty()).collect()
-}
-
-/// An answer with its reason. Its text names the deciding rule, with file and line.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Decision<'a> {
-    Unrestricted,
-    Reserved,
-    Hook,
-    Acl(&'a Acl, Option<&'a Rule>),
-    UnsafeName(&'a Acl),
-    Token(Option<&'a Rule>),
-}
-
-impl<'a> Decision<'a> {
-    #[inline]
-    pub fn is_allowed(self) -> bool {
-        match self {
-            Self::Unrestricted => true,
-            Self::Acl(_, rule) | Self::Token(rule) => rule.is_some_and(|rule| rule.effect != Effect::Deny),
-            Self::Reserved | Self::Hook | Self::UnsafeName(_) => false,
-        }
-    }
-
-    #[inline]
-    pub fn check(self) -> Result<(), Denial> {
-        if self.is_allowed() { Ok(()) } else { Err(Denial::Rule(self.to_string())) }
-    }
-
-    /// The file and line of the deciding rule.
-    pub fn location(self) -> Option<(&'a Path, usize)> {
-        let Self::Acl(acl, Some(rule)) = self else { return None };
-        Some((&acl.file, rule.line?))
-    }
-}
-
-impl fmt::Display for Decision<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if self.is_allowed() { "allowed" } else { "denied" })?;
-        if let Some((file, line)) = self.location() {
-            write!(f, " by {}:{line}", file.display())?;
-        }
-        match self {
-            Self::Unrestricted => write!(f, ": there is no ACL"),
-            Self::Reserved => write!(f, ": no client may publish to a topic that starts with $SYS or $share"),
-            Self::Hook => {
-                write!(f, ": the HTTP hook has refused the subscription, which was made under another policy")
-            }
-            Self::Acl(_, Some(rule)) => write!(f, ": {rule}"),
-            Self::Acl(acl, None) => write!(f, ": no rule in {} grants it", acl.file.display()),
-            Self::UnsafeName(acl) => write!(
-                f,
-                ": no topic line in {} grants it, and patterns are void because the user name or client id holds +, # or /",
-                acl.file.display()
-            ),
-            Self::Token(Some(rule)) => write!(f, " by the token: {}", rule.filter),
-            Self::Token(None) => write!(f, ": no claim in the token grants it"),
-        }
-    }
 }
 
 /// A level that no rule or name can hold.

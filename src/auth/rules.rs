@@ -18,7 +18,7 @@ pub(crate) struct Rule {
     pub filter: Box<str>,
     /// Whether `%u` and `%c` in the filter are placeholders.
     pub is_pattern: bool,
-    /// `None` for a rule from a token.
+    /// `None` for a rule from a token or a role.
     pub line: Option<usize>,
 }
 
@@ -45,14 +45,7 @@ pub(crate) struct Names<'a> {
 
 impl Rules {
     pub fn add(&mut self, rule: Rule) -> Result<(), FilterError> {
-        let filter = TopicFilter::new(rule.filter.as_bytes())?;
-        if filter.is_shared() {
-            return Err(FilterError::Shared);
-        }
-        if filter.depth() > MAX_DEPTH {
-            return Err(FilterError::TooDeep);
-        }
-        self.depth = self.depth.max(filter.depth());
+        self.depth = self.depth.max(rule.check()?.depth());
         let levels = rule.filter.split('/').filter(|&level| level != "#");
         let node = levels.fold(&mut self.root, |node, level| node.child(level, rule.is_pattern));
         let first = if rule.filter.ends_with('#') { &mut node.here_and_below } else { &mut node.here };
@@ -77,9 +70,21 @@ impl Rules {
     pub fn depth(&self) -> usize {
         self.depth
     }
+
+    pub fn denies_by(&self, placeholder: &str) -> bool {
+        self.list.iter().any(|rule| rule.effect == Effect::Deny && rule.filter.contains(placeholder))
+    }
 }
 
 impl Rule {
+    pub fn check(&self) -> Result<TopicFilter<'_>, FilterError> {
+        match TopicFilter::new(self.filter.as_bytes())? {
+            filter if filter.is_shared() => Err(FilterError::Shared),
+            filter if filter.depth() > MAX_DEPTH => Err(FilterError::TooDeep),
+            filter => Ok(filter),
+        }
+    }
+
     /// The filter with its placeholders replaced.
     pub fn filter_for(&self, names: Names) -> String {
         if self.is_pattern {
@@ -242,7 +247,7 @@ impl Piece {
     }
 }
 
-pub(super) fn has_placeholder(text: &str) -> bool {
+pub(crate) fn has_placeholder(text: &str) -> bool {
     text.contains("%u") || text.contains("%c")
 }
 

@@ -48,7 +48,7 @@ struct Challenge {
 impl Scram {
     /// `required_user` is the name that the connection has already, from a certificate or an earlier login.
     pub fn new(policy: &AuthPolicy, method: &str, required_user: Option<&str>) -> Result<Self, Denial> {
-        if method != "SCRAM-SHA-256" || policy.passwords.is_none() {
+        if method != "SCRAM-SHA-256" || !policy.has_hashes() {
             return Err(Denial::BadMethod);
         }
         let server_nonce = BASE64_STANDARD.encode(random::<18>());
@@ -76,13 +76,13 @@ impl Scram {
         if self.required_user.as_ref().is_some_and(|required| **required != first.user) {
             return Err(ScramError::OtherUser.into());
         }
-        let passwords = policy.passwords.as_ref().ok_or(Denial::BadMethod)?;
-        let account = passwords.get(&first.user).ok_or(Denial::UnknownUser).and_then(|account| match &account.hash {
-            Hash::Scram(keys) => Ok((keys.clone(), account.fingerprint)),
+        let account = policy.hash_of(&first.user).and_then(|hash| match (hash.fingerprint(), hash) {
+            (fingerprint, Hash::Scram(keys)) => Ok((keys, fingerprint)),
             _ => Err(ScramError::NoVerifier.into()),
         });
-        let keyed_hash = passwords.keyed_hash(&first.user);
-        let (salt, rounds) = match (&account, passwords.decoy(&first.user).map(|decoy| &decoy.hash)) {
+        let decoy = policy.decoy(&first.user);
+        let keyed_hash = decoy.as_ref().map_or_else(|| sha256(first.user.as_bytes()), |decoy| decoy.keyed_hash);
+        let (salt, rounds) = match (&account, decoy.map(|decoy| decoy.hash)) {
             (Ok((keys, _)), _) => (&keys.salt[..], keys.rounds),
             (Err(_), Some(Hash::Scram(decoy))) => (&keyed_hash[..SALT_LENGTH], decoy.rounds),
             (Err(_), _) => (&keyed_hash[..SALT_LENGTH], DEFAULT_ROUNDS),
@@ -118,7 +118,7 @@ impl Challenge {
         if !bool::from(proven) {
             return Err(Denial::WrongPassword);
         }
-        // A reload may have come between the two steps.
+        // A reload or a change to the directory may have come between the two steps.
         policy.check_account(&self.user, fingerprint)?;
         let reply = format!("v={}", BASE64_STANDARD.encode(hmac_sha256(&keys.server_key, transcript.as_bytes())));
         Ok(ScramStep::Done(Identity::new(&self.user, Proof::Password(fingerprint)), reply.into_bytes()))

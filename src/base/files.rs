@@ -1,11 +1,14 @@
 //! Making folders and files that survive a power cut.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::Path;
 
+use rustix::fs::{XattrFlags, fsetxattr, getxattr};
 use tempfile::NamedTempFile;
+
+use super::folder_owner::share_with_folder;
 
 /// A new folder's name is in its parent, so that is synced too: a power cut could otherwise take the whole store.
 pub fn create_folder(dir: &Path, mode: u32) -> io::Result<()> {
@@ -26,3 +29,29 @@ pub fn write_secret(file: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     draft.persist(&file)?;
     File::open(folder)?.sync_all()
 }
+
+/// Like [`write_secret`], but a file that exists keeps its owner and its rights, and a symbolic link stays one.
+pub fn replace_file(file: &Path, text: &str) -> io::Result<()> {
+    let exists = file.try_exists()?;
+    let file = if exists { fs::canonicalize(file)? } else { std::path::absolute(file)? };
+    let folder = file.parent().unwrap_or(&file);
+    let mut new = NamedTempFile::new_in(folder)?;
+    if exists {
+        let old = file.metadata()?;
+        fchown(&new, Some(old.uid()), Some(old.gid()))?;
+        new.as_file().set_permissions(old.permissions())?;
+        let mut acl = vec![0; 65_536];
+        if let Ok(length) = getxattr(&file, POSIX_ACL, &mut acl[..]) {
+            fsetxattr(&new, POSIX_ACL, &acl[..length], XattrFlags::empty())?;
+        }
+    } else {
+        share_with_folder(new.as_file(), folder)?;
+    }
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(&file)?;
+    File::open(folder)?.sync_all()
+}
+
+/// What `setfacl` grants.
+const POSIX_ACL: &str = "system.posix_acl_access";

@@ -16,9 +16,18 @@ pub fn is_printable(cell: &str) -> bool {
     !cell.contains(needs_escape)
 }
 
+/// A cell without the apostrophe that [`add_row`] has put before it.
+pub fn without_apostrophe(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(cell)
+}
+
+fn is_formula(cell: &str) -> bool {
+    cell.starts_with(['\t', '\r', '\n', '\''])
+        || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+}
+
 fn as_text(cell: &str) -> Cow<'_, str> {
-    let is_formula = cell.starts_with(['\t', '\r', '\n', '\''])
-        || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_formula = is_formula(cell);
     if (!is_formula && is_printable(cell)) || is_negative_number(cell) {
         return cell.into();
     }

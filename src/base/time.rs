@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 /// Milliseconds on the broker's time line, which starts as Unix time and then never steps.
 ///
@@ -33,6 +35,13 @@ impl Timestamp {
     /// RFC 3339 in UTC, for a time on the wall clock.
     pub fn text(self) -> impl Display {
         humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(self.0.min(END_OF_YEAR_9999)))
+    }
+
+    /// A time on the wall clock from RFC 3339, or from a date alone, which stands for its start in UTC.
+    pub fn parse(text: &str) -> Option<Self> {
+        let time = OffsetDateTime::parse(text, &Rfc3339)
+            .or_else(|_| OffsetDateTime::parse(&format!("{text}T00:00:00Z"), &Rfc3339));
+        u64::try_from(time.ok()?.unix_timestamp_nanos() / 1_000_000).ok().map(Self)
     }
 
     /// Zero if `earlier` is later.

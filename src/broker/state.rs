@@ -18,8 +18,9 @@ use super::routing::Router;
 use super::session::Session;
 use super::stream::Streams;
 use super::turn::Turn;
+use crate::auth::directory::Scope;
 use crate::auth::{Denial, ListenerPolicies};
-use crate::base::{Budget, Clock, Throttle, Timestamp, WakeQueue};
+use crate::base::{Budget, Clock, Throttle, Timestamp, WakeQueue, critical};
 use crate::config::{Config, Limits};
 use crate::observe::{Event, Examples, Observers, clip, short};
 
@@ -72,6 +73,9 @@ impl Core {
         let env = Environment { settings, budget, backend, store, sweeps, dead_letters, observers, wake_queues };
         let broker = Arc::new(BrokerState { env, router, commands: command_sender });
         let mut manager = Manager::default();
+        if config.uses_directory() {
+            manager.index_users();
+        }
         if let Some(recovered) = recovered {
             let now = recovered.now;
             broker.env.observers.wall_offset.update(now, recovered.wall);
@@ -96,6 +100,9 @@ impl BrokerState {
         settings.listener_policies.store(listener_policies.into());
         settings.dedup.store(config.dedup.clone().into());
         self.configure_streams(config, now);
+        if config.uses_directory() {
+            drop(self.commands.send(Command::Run(Box::new(|manager, _| manager.index_users()))));
+        }
     }
 
     /// A configuration that has streams has a local store too, unless that is a change which awaits a restart.
@@ -117,6 +124,29 @@ impl BrokerState {
             );
         }
         evicted
+    }
+
+    /// Has groups and streams look again at who may read what, after sessions have been renewed. It blocks.
+    pub fn recheck_readers(&self, clock: Clock) {
+        for group in self.inspect(Manager::groups).blocking_recv().unwrap_or_default() {
+            critical(|| group.lock().recheck_rights(&mut self.turn(clock.now())));
+        }
+        self.router.streams.wake_readers(&mut self.turn(clock.now()));
+    }
+
+    /// Holds sessions to changes that have been applied to the directory. It blocks.
+    pub fn enforce_directory(&self, scope: Scope, clock: Clock) {
+        let sessions = if scope.is_empty() { Vec::new() } else { self.sessions_in(scope) };
+        if !sessions.is_empty() {
+            self.renew_sessions(&sessions, clock);
+            self.recheck_readers(clock);
+        }
+    }
+
+    /// At least the sessions that `scope` names. It blocks.
+    pub fn sessions_in(&self, scope: Scope) -> Vec<Arc<Session>> {
+        let named = self.inspect(move |manager| manager.sessions_in(&scope)).blocking_recv();
+        named.ok().flatten().unwrap_or_else(|| self.sessions())
     }
 
     /// All sessions, or none once the manager has stopped. It blocks.

@@ -1,8 +1,14 @@
 //! `darter acl`.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::output::{Exit, misconfigured, print_error, print_labelled, print_result};
+use super::remote::directory_for;
+use super::table::escaped;
+use crate::auth::directory::Directory;
 use crate::auth::{Access, AuthPolicy};
 use crate::config::{Config, Listener};
 use crate::mqtt::{ReplayFilter, TopicFilter, TopicName};
@@ -30,7 +36,7 @@ enum Action {
 }
 
 /// Where listeners have different ACLs, each answers, and the whole is allowed only if all allow.
-pub(super) fn acl(config: &Config, options: &Options) -> Exit {
+pub(super) fn acl(config: &Config, options: &Options, timeout: Option<Duration>) -> Exit {
     let topic = options.topic.as_bytes();
     let fault = match options.action {
         Action::Publish => TopicName::new(topic).err(),
@@ -41,13 +47,24 @@ pub(super) fn acl(config: &Config, options: &Options) -> Exit {
         return Exit::Misconfigured;
     }
     if config.listeners.iter().any(has_other_authorizer) {
-        print_labelled("note", "this is the ACL file's answer; a token's claims or the HTTP hook may decide otherwise");
+        print_labelled("note", "a token's claims or the HTTP hook may decide otherwise");
     }
+    let directory =
+        match config.uses_directory().then(|| directory_for(config, options.user.as_deref(), timeout)).transpose() {
+            Ok(contents) => Arc::new(Directory::from(contents.unwrap_or_default())),
+            Err(error) => {
+                print_error(format_args!("cannot read the directory: {error}"));
+                return Exit::Misconfigured;
+            }
+        };
 
-    let differ = config.listeners.windows(2).any(|pair| pair[0].auth.acl_file != pair[1].auth.acl_file);
+    let sources = Vec::from_iter(
+        config.listeners.iter().map(|it| (&it.auth.acl_file, it.auth.directory, &it.auth.anonymous_roles)),
+    );
+    let differ = sources.windows(2).any(|pair| pair[0] != pair[1]);
     let (mut allowed, mut lines, mut objects) = (true, Vec::new(), Vec::new());
     for listener in &config.listeners {
-        let rights = match AuthPolicy::load_acl(&listener.auth) {
+        let rights = match AuthPolicy::load_rights(&listener.auth, &directory) {
             Ok(policy) => policy.rights_of(options.user.as_deref(), options.client_id.as_deref().unwrap_or_default()),
             Err(error) => return misconfigured(error),
         };
@@ -60,12 +77,14 @@ pub(super) fn acl(config: &Config, options: &Options) -> Exit {
             }
         };
         allowed &= decision.is_allowed();
-        lines.push(if differ { format!("{decision} (on {})", listener.bind) } else { decision.to_string() });
+        let place = if differ { format!(" (on {})", listener.bind) } else { String::new() };
+        lines.push(escaped(format_args!("{decision}{place}")));
         objects.push(json!({
             "listener": listener.bind.to_string(),
             "allowed": decision.is_allowed(),
             "file": decision.location().map(|(file, _)| file.to_string_lossy()),
             "line": decision.location().map(|(_, line)| line),
+            "role": decision.role(),
             "reason": decision.to_string(),
         }));
     }

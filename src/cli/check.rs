@@ -25,7 +25,7 @@ pub(super) struct Options {
 struct UnwritableFolder(PathBuf, io::Error);
 
 pub(super) fn check(file: Option<&Path>, options: &Options) -> Exit {
-    let (setup, (config, faults)) = (Setup::read(file, &[]), Config::inspect(file));
+    let (setup, (config, faults)) = (Setup::read(file, None), Config::inspect(file));
     let is_of_missing = |problem: &Problem<Diagnostic>| problem.file.as_deref().is_some_and(is_missing);
     let warnings = match setup {
         Ok(setup) => setup.warnings,

@@ -11,7 +11,7 @@ use crate::import::{self, DatabaseCounts, ImportError, ImportedListener, Release
 
 #[derive(clap::Subcommand)]
 pub(super) enum Source {
-    /// Convert the configuration, passwords, ACLs and database. Stop Mosquitto first, so that the database is current
+    /// Convert the configuration, passwords, ACLs, dynamic security and database. Stop Mosquitto first, so that the database is current
     Mosquitto {
         /// Its mosquitto.conf
         conf: PathBuf,
@@ -67,10 +67,13 @@ fn describe(report: &Report, out: &Path) -> String {
             (true, None) => "WebSocket",
             (true, Some(_)) => "WebSocket with TLS",
         };
-        let topics = listener.acl_file.as_ref().map_or("all".into(), |file| format!("as {file} says"));
+        let without_acl = if listener.anonymous_roles.is_some() { "as the roles say" } else { "all" };
+        let topics = listener.acl_file.as_ref().map_or(without_acl.into(), |file| format!("as {file} says"));
         table.row(&[&listener.bind, &transport, &describe_logins(listener), &topics]);
     }
-    let stored = report.database.as_ref().map(describe_database).unwrap_or_default();
+    let mut stored = report.database.as_ref().map(describe_database).unwrap_or_default();
+    stored
+        .extend(report.directory.as_ref().map(|counts| format!("users: {}, roles: {}\n", counts.users, counts.roles)));
     let (table, config) = (table.finish(), out.join("darter.toml"));
     format!(
         "Read as Mosquitto {release} would.\n{findings}\n{table}\n{stored}Run it with: darter -c {}",
@@ -78,8 +81,11 @@ fn describe(report: &Report, out: &Path) -> String {
     )
 }
 
-fn describe_logins(ImportedListener { tls, allow_anonymous, password_file, .. }: &ImportedListener) -> String {
-    let by_login = match (password_file, allow_anonymous) {
+fn describe_logins(
+    ImportedListener { tls, allow_anonymous, password_file, anonymous_roles, .. }: &ImportedListener,
+) -> String {
+    let users = password_file.as_deref().or(anonymous_roles.as_ref().map(|_| "the directory"));
+    let by_login = match (users, allow_anonymous) {
         _ if tls.as_ref().is_some_and(|tls| tls.identity && tls.psk_file.is_some()) => {
             return "holders of a pre-shared key, under its identity".into();
         }

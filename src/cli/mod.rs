@@ -3,13 +3,13 @@
 mod acl;
 mod check;
 mod credentials;
-mod folder_owner;
 mod import;
 mod init;
 mod logging;
 mod manual;
 mod output;
 mod passwd;
+mod password_input;
 mod remote;
 mod run;
 mod store;
@@ -38,7 +38,7 @@ pub fn run_command_line() -> ExitCode {
         return ExitCode::from(Exit::Misconfigured as u8);
     }
     let exit = match arguments.command {
-        None => Setup::read(file, &[]).map_or_else(misconfigured, run::run),
+        None => Setup::read(file, None).map_or_else(misconfigured, run::run),
         Some(Command::Remote(command)) => {
             load_leniently(file).map_or_else(misconfigured, |config| remote::run(&config, command, arguments.timeout))
         }
@@ -51,9 +51,8 @@ pub fn run_command_line() -> ExitCode {
         Some(Command::Credentials(options)) => {
             load_leniently(file).map_or_else(misconfigured, |config| credentials::credentials(&config, &options))
         }
-        Some(Command::Acl(options)) => {
-            Config::read_with_variables(file).map_or_else(misconfigured, |config| acl::acl(&config, &options))
-        }
+        Some(Command::Acl(options)) => Config::read_with_variables(file)
+            .map_or_else(misconfigured, |config| acl::acl(&config, &options, arguments.timeout)),
         Some(Command::Store(options)) => {
             Config::read_with_variables(file).map_or_else(misconfigured, |config| store::store(&config, &options))
         }
@@ -90,7 +89,7 @@ enum Command {
     Passwd(passwd::Options),
     /// Show the first user's password and the admin token, which the broker has made up
     Credentials(credentials::Options),
-    /// Say whether the ACL allows a topic, and by which line
+    /// Say whether a client may use a topic, and by which role or line of the ACL
     Acl(acl::Options),
     #[command(flatten)]
     Remote(remote::Command),

@@ -58,10 +58,11 @@ fn migrate(config: &Config, options: &Options) -> Exit {
     };
     match cluster::migrate(&plan, &config.storage) {
         Ok(counts) if options.json => print_result(json!(counts), Exit::Success),
-        Ok(Migrated { sessions, queued, retained, streams_left }) => {
+        Ok(Migrated { sessions, queued, retained, users, streams_left }) => {
             let name = &plan.settings.name;
             let counts = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
             let mut text = format!("copied into the cluster {name}; the store itself is as it was\n{counts}");
+            text.extend(users.map(|users| format!(", users: {users}")));
             if !streams_left.is_empty() {
                 text += &format!(
                     "\na cluster keeps no streams, so these and their readers stay behind: {}",
@@ -75,13 +76,18 @@ fn migrate(config: &Config, options: &Options) -> Exit {
     }
 }
 
-fn describe_store(&Summary { files, bytes, sessions, queued, retained, streamed, torn_bytes, .. }: &Summary) -> String {
+fn describe_store(
+    &Summary { files, bytes, sessions, queued, retained, streamed, users, torn_bytes, .. }: &Summary,
+) -> String {
     let mut text = format!(
         "the store is sound\nfiles: {files}, bytes: {bytes}, sessions: {sessions}, queued messages: {queued}, \
          retained messages: {retained}"
     );
     if streamed > 0 {
         text += &format!(", messages in streams: {streamed}");
+    }
+    if users > 0 {
+        text += &format!(", users: {users}");
     }
     if torn_bytes > 0 {
         text += &format!("\nthe next start will cut off an unfinished write of {torn_bytes} bytes");

@@ -1,7 +1,7 @@
 //! The `[admin]` table.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::acme::Acme;
 use super::auth::Secret;
@@ -10,7 +10,7 @@ use super::listener::Listener;
 use super::problem::{ConfigFault, Warning};
 use super::table::Table;
 use super::tls::Tls;
-use super::value::{boolean, socket_address};
+use super::value::{boolean, path, socket_address};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Admin {
@@ -19,13 +19,15 @@ pub(crate) struct Admin {
     /// `/metrics` needs no token.
     pub open_metrics: bool,
     pub tls: Option<Tls>,
+    /// Where `ca.pem` and `ca.key` are, if the API may sign certificates.
+    pub ca_dir: Option<PathBuf>,
 }
 
 impl Admin {
     /// The default: reachable from this machine alone, with the token beside the store.
     pub(super) fn local(store: &Path) -> Self {
         let bind = (Ipv4Addr::LOCALHOST, 1880).into();
-        Self { bind, token: Secret::File(store.join("admin.token")), open_metrics: false, tls: None }
+        Self { bind, token: Secret::File(store.join("admin.token")), open_metrics: false, tls: None, ca_dir: None }
     }
 
     pub(super) fn read(table: &mut Table, store: &Path, listeners: &[Listener], acme: Option<&Acme>) -> Self {
@@ -35,6 +37,7 @@ impl Admin {
             token: Secret::read(table, "token_file", "token_env").unwrap_or(default.token),
             open_metrics: table.get("open_metrics", boolean).unwrap_or(default.open_metrics),
             tls: table.table("tls", |table| Tls::read(table, acme)).flatten(),
+            ca_dir: table.get("ca_dir", path(table.folder())),
         };
         let bind = Bind::Tcp(admin.bind);
         if let Some(listener) = listeners.iter().find(|listener| listener.bind.overlaps(&bind)) {

@@ -5,13 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Uri;
+use toml::de::DeValue;
 
-use super::problem::{ConfigFault, Warning};
+use super::client_id::ClientIdPattern;
+use super::problem::{BadValue, ConfigFault, Warning};
 use super::table::{Table, defaults};
-use super::value::{TIMEOUTS, boolean, choice, duration, label, path, text, url};
+use super::value::{TIMEOUTS, boolean, choice, duration, label, list, path, text, url};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Auth {
+    /// Whether the users and roles that the broker keeps apply.
+    pub directory: bool,
+    pub anonymous_roles: Vec<String>,
+    pub client_id: Option<ClientIdPattern>,
     pub password_file: Option<PathBuf>,
     /// Who is put into the password file if that is missing at the start.
     pub first_user: Option<String>,
@@ -38,14 +44,21 @@ impl Auth {
         if table.has("first_user") && !table.has("password_file") {
             table.fault("first_user", ConfigFault::Needs("first_user", "password_file"));
         }
+        let directory = table.get("directory", boolean).unwrap_or(false);
+        if table.has("anonymous_roles") && !directory {
+            table.fault("anonymous_roles", ConfigFault::Needs("anonymous_roles", "directory = true"));
+        }
         Self {
+            directory,
+            anonymous_roles: table.get("anonymous_roles", list(text)).unwrap_or_default(),
+            client_id: table.get("client_id", client_id),
             password_file: table.get("password_file", path(table.folder())),
             first_user: table.get("first_user", label),
             acl_file: table.get("acl_file", path(table.folder())),
             session_owner: table.get("session_owner", choice(OWNERS)).unwrap_or(SessionOwner::User),
             refuse_subscriptions: table.get("refuse_subscriptions", boolean).unwrap_or(true),
             watch_files: table.get("watch_files", boolean).unwrap_or(false),
-            jwt: table.table("jwt", Jwt::read),
+            jwt: table.table("jwt", |table| Jwt::read(table, directory)),
             http: table.table("http", Http::read),
         }
     }
@@ -59,7 +72,7 @@ impl Auth {
 
     pub fn checks_passwords(&self) -> bool {
         let hook = self.http.as_ref().is_some_and(|http| http.login_url.is_some());
-        self.password_file.is_some() || self.jwt.is_some() || hook
+        self.directory || self.password_file.is_some() || self.jwt.is_some() || hook
     }
 }
 
@@ -94,10 +107,15 @@ pub(crate) struct Claims {
     pub user: String,
     pub publish: String,
     pub subscribe: String,
+    /// A name, or a JSON Pointer. Without the directory it is not read.
+    pub roles: Option<String>,
 }
 
 impl Jwt {
-    fn read(table: &mut Table) -> Self {
+    fn read(table: &mut Table, has_directory: bool) -> Self {
+        if table.has("roles_claim") && !has_directory {
+            table.fault("roles_claim", ConfigFault::Needs("roles_claim", "directory = true"));
+        }
         table.require_any(&["secret_file", "secret_env", "public_key_file", "jwks_file", "jwks_url"]);
         Self {
             secret: Secret::read(table, "secret_file", "secret_env"),
@@ -110,6 +128,7 @@ impl Jwt {
                 user: table.get("user_claim", text).unwrap_or_else(|| "sub".into()),
                 publish: table.get("publish_claim", text).unwrap_or_else(|| "publish".into()),
                 subscribe: table.get("subscribe_claim", text).unwrap_or_else(|| "subscribe".into()),
+                roles: table.get("roles_claim", text).or_else(|| has_directory.then(|| "roles".into())),
             },
         }
     }
@@ -178,6 +197,10 @@ impl Secret {
         }
         file.or(variable)
     }
+}
+
+fn client_id(value: &DeValue) -> Result<ClientIdPattern, BadValue> {
+    value.as_str().and_then(|text| text.parse().ok()).ok_or(BadValue::Expected(ClientIdPattern::FORM))
 }
 
 /// Whether requests cross the network without TLS.

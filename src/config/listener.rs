@@ -1,6 +1,6 @@
 //! The `[[listener]]` tables.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::os::unix::net::SocketAddr as UnixAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::bind::Bind;
 use super::problem::{BadValue, ConfigFault, Warning};
 use super::table::Table;
 use super::tls::Tls;
-use super::value::{MAX_COUNT, boolean, count, field, list, path};
+use super::value::{MAX_COUNT, address_range, boolean, count, field, list, path};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listener {
@@ -130,6 +130,13 @@ impl Listener {
         if shared.acl_file.is_some() && self.auth.acl_file.is_none() {
             table.warn("auth", Warning::AclNotInherited(bind()));
         }
+        let Auth { directory, acl_file, anonymous_roles, password_file, .. } = &self.auth;
+        if *directory && acl_file.is_none() && self.allow_anonymous && anonymous_roles.is_empty() {
+            table.warn("allow_anonymous", Warning::AnonymousBesideRoles(bind()));
+        }
+        if *directory && acl_file.is_none() && password_file.is_some() {
+            table.warn("bind", Warning::PasswordFileBesideRoles(bind()));
+        }
     }
 
     /// What a client's URL for this listener starts with.
@@ -182,11 +189,6 @@ fn bind(folder: &Path) -> impl Fn(&DeValue) -> Result<Bind, BadValue> {
         UnixAddr::from_pathname(&file).map_err(|_| BadValue::SocketPath(file.clone()))?;
         Ok(Bind::Unix(file))
     }
-}
-
-fn address_range(value: &DeValue) -> Result<IpNet, BadValue> {
-    let range = value.as_str().and_then(|text| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok());
-    range.ok_or(BadValue::Expected(r#"a list of IP addresses or ranges, such as ["127.0.0.1", "10.0.0.0/8"]"#))
 }
 
 fn mount_point(value: &DeValue) -> Result<Arc<str>, BadValue> {

@@ -3,8 +3,10 @@
 mod acme;
 mod admin;
 mod auth;
+mod bans;
 mod bind;
 mod bridge;
+mod client_id;
 mod cluster;
 pub mod dedup;
 mod limits;
@@ -33,8 +35,10 @@ use self::variables::Variable;
 pub(crate) use self::acme::{Acme, KeyType};
 pub(crate) use self::admin::Admin;
 pub(crate) use self::auth::{Auth, Claims, Http, JwksUrl, Jwt, Secret, SessionOwner};
+pub(crate) use self::bans::Bans;
 pub(crate) use self::bind::Bind;
 pub(crate) use self::bridge::{Bridge, ClientTls, is_secure};
+pub(crate) use self::client_id::{BadPattern, ClientIdPattern};
 pub(crate) use self::cluster::{Cluster, host_name};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::listener::{Listener, Origins};
@@ -52,6 +56,7 @@ pub(crate) use self::tls::{NameField, Tls};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(crate) listeners: Vec<Listener>,
+    pub(crate) bans: Option<Bans>,
     pub(crate) limits: Limits,
     pub(crate) sessions: Sessions,
     pub(crate) storage: Storage,
@@ -119,6 +124,31 @@ impl Config {
         (config.map(|config| Self { file: file.map(Path::to_owned), warnings, ..config }), faults)
     }
 
+    pub(crate) fn uses_directory(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.auth.directory)
+    }
+
+    /// That of each listener that has TLS, and of the HTTP port.
+    pub(crate) fn all_tls(&self) -> impl Iterator<Item = &Tls> {
+        self.listeners.iter().flat_map(|listener| &listener.tls).chain(self.admin.iter().flat_map(|admin| &admin.tls))
+    }
+
+    /// The tables that differ in `new`, of those that a reload can change. `[auth]` counts as part of each listener.
+    pub(crate) fn changed_tables(&self, new: &Self) -> impl Iterator<Item = &'static str> + use<> {
+        let changes = [
+            ("listener or auth", self.listeners != new.listeners),
+            ("bans", self.bans != new.bans),
+            ("limits", self.limits != new.limits),
+            ("acme", self.acme != new.acme),
+            ("bridge", self.bridges != new.bridges),
+            ("dedup", self.dedup != new.dedup),
+            ("stream or dead_letters", self.streams != new.streams),
+            ("history", self.history != new.history),
+            ("log", self.log != new.log),
+        ];
+        changes.into_iter().filter_map(|(table, changed)| changed.then_some(table))
+    }
+
     /// The settings that differ in `new` and that a reload cannot change.
     pub(crate) fn needs_restart(&self, new: &Self) -> impl Iterator<Item = &'static str> + use<> {
         let Storage { dir, durability, sync_interval, max_size, session_quota, overflow } = &self.storage;
@@ -160,6 +190,7 @@ impl Config {
             admin,
             acme,
             listeners,
+            bans: root.table("bans", Bans::read),
             limits: root.table_or_empty("limits", Limits::read),
             sessions: root.table_or_empty("sessions", Sessions::read),
             streams: Stream::read_all(root, &storage),
@@ -181,6 +212,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listeners: vec![Listener::local()],
+            bans: None,
             limits: Limits::default(),
             sessions: Sessions::default(),
             storage: Storage::default(),

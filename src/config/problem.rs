@@ -127,6 +127,13 @@ pub(crate) enum Warning {
     OpenToNetwork(Bind),
     #[error("[listener.auth] replaces the whole of [auth], so {0} has no ACL; repeat acl_file if it should")]
     AclNotInherited(Bind),
+    #[error("anonymous clients of {0} may use every topic, whatever the roles say; set anonymous_roles or acl_file")]
+    AnonymousBesideRoles(Bind),
+    #[error(
+        "on {0}, a user who is only in the password file may use every topic; set acl_file, or move the users into \
+         the directory with `darter users import`"
+    )]
+    PasswordFileBesideRoles(Bind),
     #[error(
         "legacy admits RSA key exchange, whose recorded traffic can be read by whoever gets the key later, and CBC and \
          SHA-1, which have known weaknesses; keep it to a listener for the devices that need it"

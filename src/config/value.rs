@@ -1,7 +1,7 @@
 //! The kinds of value that a key can hold.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humantime::{format_duration, parse_duration};
 use hyper::Uri;
+use ipnet::IpNet;
 use toml::de::DeValue;
 
 use super::problem::BadValue;
@@ -92,6 +93,11 @@ pub(super) fn url(value: &DeValue) -> Result<Uri, BadValue> {
 pub(super) fn socket_address(value: &DeValue) -> Result<SocketAddr, BadValue> {
     let expected = BadValue::Expected(r#"an IP address and a port, such as "127.0.0.1:1880""#);
     value.as_str().and_then(|text| text.parse().ok()).ok_or(expected)
+}
+
+pub(super) fn address_range(value: &DeValue) -> Result<IpNet, BadValue> {
+    let range = value.as_str().and_then(|text| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok());
+    range.ok_or(BadValue::Expected(r#"a list of IP addresses or ranges, such as ["127.0.0.1", "10.0.0.0/8"]"#))
 }
 
 pub(super) fn path(folder: &Path) -> impl Fn(&DeValue) -> Result<PathBuf, BadValue> {

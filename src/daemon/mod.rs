@@ -1,5 +1,6 @@
 //! Starting, reloading and stopping a broker.
 
+mod digests;
 pub mod error;
 pub mod recheck;
 pub mod reload;

@@ -1,24 +1,28 @@
 //! Putting a new configuration in force, all or nothing, and picking up files that have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use serde_json::json;
 use tracing::{Level, info, warn};
 
 use super::recheck::{Mode, recheck_all};
 use super::setup::Setup;
 use super::tls_maintenance::TlsMaintenance;
-use crate::admin::{Affected, Reload, ReloadError, ReloadReport};
+use crate::admin::{Affected, InForce, Reload, ReloadError, ReloadReport};
 use crate::auth::{Access, Renewal};
-use crate::base::{critical, format_age};
+use crate::base::{format_age, release_memory};
 use crate::bridge::Bridges;
-use crate::broker::manager::Manager;
 use crate::broker::session::Eviction;
 use crate::broker::stream::Streams;
 use crate::config::Config;
 use crate::net::{ListenerSetup, Listeners, Network, PreparedListeners, Revision, TlsServer};
+use crate::observe::clip;
+use crate::storage::audit::{Audit, AuditEntry, Outcome, Series};
 use crate::storage::history::History;
 
 /// Keeps the configuration that is in force. Its methods read files and block.
@@ -32,6 +36,9 @@ pub struct Reloader {
     network: Arc<Network>,
     set_log_level: SetLogLevel,
     history: Option<Arc<History>>,
+    audit: Option<Arc<Audit>>,
+    /// For those who must not wait for a reload to end.
+    pub in_force: Arc<ArcSwap<InForce>>,
     /// The files that are watched at the last look, and whether loading them has been tried.
     seen: (Vec<Revision>, bool),
     /// Of certificates that expire.
@@ -58,15 +65,17 @@ impl Reloader {
         prepared: PreparedListeners,
         mut bridges: Bridges,
         network: Arc<Network>,
-        (set_log_level, history): (SetLogLevel, Option<Arc<History>>),
+        (set_log_level, history, audit): (SetLogLevel, Option<Arc<History>>, Option<Arc<Audit>>),
     ) -> Self {
         let mut tls_maintenance = TlsMaintenance::new(&setup.config.storage);
         tls_maintenance.apply(&setup);
         bridges.apply(&setup.bridges);
+        network.automatic_bans.configure(setup.config.bans.as_ref());
         listeners.apply(prepared, &network);
         let (original, seen) = (setup.config.clone(), (Vec::new(), false));
         let reloader = Self {
             original,
+            in_force: ArcSwap::from_pointee(in_force(&setup)).into(),
             setup,
             listeners,
             bridges,
@@ -74,6 +83,7 @@ impl Reloader {
             network,
             set_log_level,
             history,
+            audit,
             seen,
             warned: Instant::now(),
         };
@@ -94,6 +104,28 @@ impl Reloader {
 
     pub fn listeners(&self) -> &Listeners {
         &self.listeners
+    }
+
+    /// A reload through the API is audited there.
+    pub fn reload_for_signal(&mut self) {
+        let outcome = self.reload();
+        self.audit("signal SIGHUP", outcome.map(|report| (report.changed, report.disconnected.len())));
+    }
+
+    /// `outcome` is what has changed, and how many clients that has disconnected.
+    fn audit(&self, who: &str, outcome: Result<(Vec<String>, usize), impl Display>) {
+        let Some(audit) = &self.audit else { return };
+        let mut entry = AuditEntry::new(who, "the broker", "reload".into());
+        match outcome {
+            Ok((changed, disconnected)) => {
+                entry.outcome = Outcome::Done;
+                entry
+                    .details
+                    .extend([("changed".into(), json!(changed)), ("disconnected".into(), json!(disconnected))]);
+            }
+            Err(cause) => (entry.outcome, entry.error) = (Outcome::Failed, Some(clip(cause).into())),
+        }
+        audit.record(Series::Changes, &entry, None);
     }
 
     fn reload(&mut self) -> Result<ReloadReport, ReloadError> {
@@ -156,7 +188,9 @@ impl Reloader {
         let names = self.setup.config.bridges.iter().map(|bridge| &bridge.name);
         let removed = names.filter(|&name| setup.config.bridges.iter().all(|bridge| bridge.name != *name));
         let warning = |name| format!("the bridge {name} is removed; whatever it has queued stays until it returns");
+        let tables = self.setup.config.changed_tables(&setup.config).map(String::from);
         ReloadReport {
+            changed: tables.chain(setup.digests.changed_since(&self.setup.digests)).collect(),
             warnings: setup
                 .warnings
                 .iter()
@@ -173,7 +207,7 @@ impl Reloader {
         if self.original.is_default {
             return Err(ReloadError::NoFile);
         }
-        let setup = Setup::read(self.original.file.as_deref(), &self.setup.listeners)?;
+        let setup = Setup::read(self.original.file.as_deref(), Some(&self.setup))?;
         let prepared = self.listeners.prepare(&setup.listeners)?;
         Ok((setup, prepared))
     }
@@ -181,10 +215,13 @@ impl Reloader {
     /// The policies come first: a client that still enters by an old one is held to the new one as it is admitted.
     /// Returns the clients that it disconnects.
     fn enforce(&mut self, prepared: PreparedListeners) -> Vec<Affected> {
-        let Network { broker, clock, .. } = &*self.network;
+        let Network { broker, clock, automatic_bans, .. } = &*self.network;
+        self.in_force.store(in_force(&self.setup).into());
+        automatic_bans.configure(self.setup.config.bans.as_ref());
         broker.reconfigure(&self.setup.config, self.setup.listener_policies(), clock.now());
         if let Some((history, retention)) = self.history.as_ref().zip(self.setup.config.history) {
             history.set_retention(retention);
+            self.audit.iter().for_each(|audit| audit.set_retention(retention));
         }
         self.start_fetching_keys();
         self.bridges.apply(&self.setup.bridges);
@@ -205,12 +242,12 @@ impl Reloader {
                 evicted.push((session, denial));
             } else {
                 session.report_refused_filters(turn);
+                // The hook's answers came with the rights from before it was asked, and the directory may have changed.
+                evicted.extend(session.renew(&self.setup.listener_policies(), turn).map(|denial| (session, denial)));
             }
         }
-        for group in broker.inspect(Manager::groups).blocking_recv().unwrap_or_default() {
-            critical(|| group.lock().recheck_rights(&mut broker.turn(clock.now())));
-        }
-        broker.router.streams.wake_readers(&mut broker.turn(clock.now()));
+        broker.recheck_readers(*clock);
+        release_memory();
         evicted.iter().map(|(session, denial)| Affected::of(session, denial)).collect()
     }
 
@@ -242,14 +279,21 @@ impl Reloader {
         let renewed = self.setup.with_files_read_again().map_err(ReloadError::from);
         match renewed.and_then(|setup| Ok((self.listeners.prepare(&setup.listeners)?, setup))) {
             Ok((prepared, setup)) => {
-                self.setup = setup;
-                self.enforce(prepared);
+                self.enforce_files(setup, prepared);
                 info!("users, rights and keys reloaded");
             }
             Err(error) => {
-                error.to_string().lines().for_each(|cause| warn!(cause, "the old users, rights and keys stay in use"))
+                error.to_string().lines().for_each(|cause| warn!(cause, "the old users, rights and keys stay in use"));
+                self.audit(WATCHER, Err(error));
             }
         }
+    }
+
+    fn enforce_files(&mut self, setup: Setup, prepared: PreparedListeners) {
+        let changed = setup.digests.changed_since(&self.setup.digests).collect();
+        self.setup = setup;
+        let disconnected = self.enforce(prepared).len();
+        self.audit(WATCHER, Ok::<_, ReloadError>((changed, disconnected)));
     }
 
     fn renew_certificates(&mut self) {
@@ -258,13 +302,18 @@ impl Reloader {
         let setups = Vec::from_iter(setups);
         // No port changes, so planning has nothing to fail at.
         if let (true, Ok(prepared)) = (renewed.iter().any(Option::is_some), self.listeners.prepare(&setups)) {
-            self.setup.listeners = setups;
-            self.enforce(prepared);
+            let mut setup = Setup { listeners: setups, ..self.setup.clone() };
+            setup.digests.renew_tls(&setup.config);
+            self.enforce_files(setup, prepared);
             for setup in renewed.iter().flatten() {
                 info!(listener = &*setup.listener_policy.name, "certificates reloaded");
             }
         }
     }
+}
+
+fn in_force(Setup { config, digests, .. }: &Setup) -> InForce {
+    InForce { config: config.clone(), digests: digests.by_setting(config) }
 }
 
 /// Says what a change to the streams does to their data.
@@ -298,5 +347,8 @@ fn renew(setup: &Arc<ListenerSetup>) -> Option<Arc<ListenerSetup>> {
     tls.warnings(SystemTime::now()).for_each(|warning| warn!("{warning}"));
     Some(ListenerSetup::new(listener, settings.clone(), listener_policy.auth.clone(), Some(tls.into())))
 }
+
+/// Its name in the audit trail.
+const WATCHER: &str = "file watcher";
 
 const WARNING_INTERVAL: Duration = Duration::from_hours(12);

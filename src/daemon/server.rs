@@ -14,7 +14,8 @@ use tracing::info;
 use super::error::{DaemonError, Error};
 use super::reload::{Reloader, SetLogLevel};
 use super::setup::Setup;
-use crate::admin::{AdminServer, BrokerHandles, Reload, RunningAdmin};
+use crate::admin::{AdminServer, BrokerHandles, DirectoryStore, RunningAdmin};
+use crate::auth::directory::Scope;
 use crate::auth::first_user;
 use crate::base::{Budget, Clock, Ticker, Timestamp, WakeQueue, critical};
 use crate::bridge::Bridges;
@@ -25,9 +26,10 @@ use crate::broker::recovered::Recovered;
 use crate::broker::state::{BrokerState, Core};
 use crate::config::{Bind, Config, Durability};
 use crate::net::{Listeners, Network, Workers};
+use crate::storage::audit::Audit;
 use crate::storage::cluster::{JoinedNode, Membership};
 use crate::storage::history::History;
-use crate::storage::local::{self, Event, LocalBackend, Streams};
+use crate::storage::local::{self, DirectoryFile, Event, LocalBackend, Streams};
 
 /// A running broker. Dropping it shuts it down.
 pub struct Broker {
@@ -80,16 +82,25 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let admin = AdminServer::open(&config)?;
 
     let failure = Arc::new(FatalFault::default());
-    let (network, storage) = start_core(&setup, wake_queues, &workers, &failure)?;
+    let (network, storage, directory_store) = start_core(&setup, wake_queues, &workers, &failure)?;
     let history = config
         .history
         .map(|limits| Arc::new(History::open(&config.storage.dir, limits, network.broker.clone(), network.clock)));
+    let audit = config.history.map(|limits| Arc::new(Audit::open(&config.storage.dir, limits)));
 
+    let directory = setup.directory.clone();
     let bridges = Bridges::new(network.clone(), workers.pool());
     let monitors = bridges.monitors.clone();
-    let reloader =
-        Reloader::new(setup, listeners, prepared, bridges, network.clone(), (set_log_level, history.clone()));
+    let reloader = Reloader::new(
+        setup,
+        listeners,
+        prepared,
+        bridges,
+        network.clone(),
+        (set_log_level, history.clone(), audit.clone()),
+    );
     let addresses = reloader.listeners().addresses().filter_map(Bind::tcp).collect();
+    let in_force = reloader.in_force.clone();
     let reloader = Arc::new(Mutex::new(reloader));
     let watched = reloader.clone();
     let watcher = Ticker::start("file watcher", WATCH_INTERVAL, move || watched.lock().watch_files());
@@ -116,8 +127,11 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
         streams,
         history: history.clone(),
         cluster,
+        directory,
+        audit,
+        in_force,
     };
-    let admin = admin.serve(&config, handles);
+    let admin = admin.serve(&config, handles, directory_store);
     info!(version = env!("CARGO_PKG_VERSION"), workers = worker_count, "ready");
     Ok(Broker {
         addresses,
@@ -132,40 +146,47 @@ fn start_core(
     wake_queues: Vec<Arc<WakeQueue>>,
     workers: &Workers,
     failure: &Arc<FatalFault>,
-) -> Result<(Arc<Network>, Storage), DaemonError> {
+) -> Result<(Arc<Network>, Storage, DirectoryStore), DaemonError> {
     let (config, storage, pool, failure) = (&setup.config, &setup.config.storage, workers.pool(), failure.clone());
     let budget = Budget::new(config.limits.memory);
-    let start = |backend: Arc<dyn Backend>, recovered: Option<Recovered>| {
+    let start = |backend: Arc<dyn Backend>, recovered: Option<Recovered>, directory| {
+        // The rights of stored sessions rest on it.
+        setup.directory.replace(directory, &mut Scope::default());
         let now = recovered.as_ref().map_or_else(Timestamp::wall, |recovered| recovered.now);
         let Core { broker, manager, commands } =
             Core::new(config, setup.listener_policies(), budget.clone(), wake_queues, (backend, recovered));
         let clock = Clock::starting_at(now);
         broker.env.observers.wall_offset.update(now, Timestamp::wall());
-        let network = Arc::new(Network { broker, clock, urls: Mutex::default(), closing: watch::Sender::new(()) });
+        let network = Network::new(broker, clock);
         pool.first().spawn(run_manager(manager, commands, network.clone()));
         network
     };
     if let Some(plan) = &setup.cluster {
         let joined = JoinedNode::join(plan, storage)?;
+        let (log, directory) = joined.read_directory()?;
         // The cluster's log brings the sessions later.
-        let network = start(joined.backend.clone(), Some(Recovered { now: Timestamp::wall(), ..Recovered::default() }));
+        let recovered = Recovered { now: Timestamp::wall(), ..Recovered::default() };
+        let network = start(joined.backend.clone(), Some(recovered), directory);
         let membership =
             joined.start((network.broker.clone(), network.clock), move |cause| failure.report(cause.into()))?;
-        return Ok((network, Storage::Cluster(membership)));
+        return Ok((network, Storage::Cluster(membership), DirectoryStore::Cluster(log)));
     } else if storage.durability == Durability::Memory {
-        return Ok((start(LocalBackend::new(Arc::default()).0, None), Storage::Memory));
+        let (file, directory) = DirectoryFile::open(&storage.dir)?;
+        let network = start(LocalBackend::new(Arc::default()).0, None, directory);
+        return Ok((network, Storage::Memory, DirectoryStore::Local(file)));
     }
     let (store, recovered) = local::open(storage, &budget)?;
     let (streams, (event_sender, events)) = (store.streams.clone(), unbounded_channel());
     let (backend, requests) = LocalBackend::new(streams.catalog.clone());
-    let network = start(backend, Some(recovered));
+    let (file, directory) = DirectoryFile::open(&storage.dir)?;
+    let network = start(backend, Some(recovered), directory);
     let BrokerState { env, router, .. } = &*network.broker;
     let journal = env.store.as_ref().expect("a broker with a disk has a journal").journal.clone();
     let timing = (network.clock, env.observers.meters.clone());
     let threads =
         store.spawn((journal, storage.sync_interval), router.retained.clone(), timing, requests, event_sender);
     pool.first().spawn(dispatch_store_events(events, network.clone(), failure));
-    Ok((network, Storage::Local(threads.map_err(DaemonError::Resources)?, streams)))
+    Ok((network, Storage::Local(threads.map_err(DaemonError::Resources)?, streams), DirectoryStore::Local(file)))
 }
 
 impl Broker {
@@ -177,7 +198,7 @@ impl Broker {
     /// Applies the configuration file anew, and blocks meanwhile. The log says how that went.
     pub(crate) fn reload(&self) {
         if let Some(running) = &self.running {
-            running.reloader.reload().ok();
+            running.reloader.lock().reload_for_signal();
         }
     }
 

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::digests::Digests;
 use crate::auth::admin_token::{self, TokenFileError};
+use crate::auth::directory::Directory;
 use crate::auth::{AuthPolicy, ListenerPolicies};
 use crate::bridge;
 use crate::config::{self, Config, ConfigError, Diagnostic, Problem, diagnostics};
@@ -21,6 +23,9 @@ pub(crate) struct Setup {
     pub acme: Option<AcmeSetup>,
     /// That of the files under `watch_files`, just before they were read.
     pub auth_revision: Revision,
+    pub digests: Digests,
+    /// The same through all reloads. It is empty until a broker has read its store.
+    pub directory: Arc<Directory>,
     pub warnings: Arc<[Problem<Diagnostic>]>,
 }
 
@@ -29,7 +34,7 @@ pub(crate) type SetupError = ConfigError<Diagnostic>;
 impl Setup {
     /// The files that a faulty configuration names are opened all the same, so that one run shows every error.
     /// Certificates that have not changed since `current` are shared with it, so that TLS sessions can still resume.
-    pub fn read(file: Option<&Path>, current: &[Arc<ListenerSetup>]) -> Result<Self, SetupError> {
+    pub fn read(file: Option<&Path>, current: Option<&Self>) -> Result<Self, SetupError> {
         let (config, faults) = Config::inspect(file);
         let errors = Vec::from_iter(diagnostics(faults));
         match config {
@@ -39,12 +44,12 @@ impl Setup {
     }
 
     pub fn of(config: Config) -> Result<Self, SetupError> {
-        Self::complete(config, Vec::new(), &[])
+        Self::complete(config, Vec::new(), None)
     }
 
     /// The same configuration, with its files as they are now.
     pub fn with_files_read_again(&self) -> Result<Self, SetupError> {
-        Self::complete(self.config.clone(), Vec::new(), &self.listeners)
+        Self::complete(self.config.clone(), Vec::new(), Some(self))
     }
 
     pub fn watched_revision(config: &Config) -> Revision {
@@ -54,19 +59,20 @@ impl Setup {
     fn complete(
         config: Config,
         mut errors: Vec<Problem<Diagnostic>>,
-        current: &[Arc<ListenerSetup>],
+        current: Option<&Self>,
     ) -> Result<Self, SetupError> {
-        let auth_revision = Self::watched_revision(&config);
+        let (auth_revision, digests) = (Self::watched_revision(&config), Digests::of(&config));
+        let directory = current.map(|current| current.directory.clone()).unwrap_or_default();
+        let current = current.map_or(&[][..], |current| &current.listeners);
         let current_policies = Vec::from_iter(current.iter().map(|setup| &setup.listener_policy.auth));
-        let policies =
-            AuthPolicy::load(&config.listeners, &current_policies).map_err(|error| errors.extend(diagnostics(error.0)));
+        let policies = AuthPolicy::load(&config.listeners, &directory, &current_policies)
+            .map_err(|error| errors.extend(diagnostics(error.0)));
         let mut loaded: Vec<(&config::Tls, Option<Arc<TlsServer>>)> = Vec::new();
         if let Some(fault) = config.admin.as_ref().and_then(|admin| admin_token::check(&admin.token).err()) {
             let file = if let TokenFileError::Unset(name) = &fault { Some(format!("${name}").into()) } else { None };
             errors.push(Problem { file, line: None, what: fault.into() });
         }
-        let admin_tls = config.admin.iter().flat_map(|admin| &admin.tls);
-        for settings in config.listeners.iter().flat_map(|listener| &listener.tls).chain(admin_tls) {
+        for settings in config.all_tls() {
             if loaded.iter().all(|(earlier, _)| *earlier != settings) {
                 let tls = certificates(settings, current).map_err(|error| errors.extend(diagnostics(error.0)));
                 loaded.push((settings, tls.ok()));
@@ -87,7 +93,17 @@ impl Setup {
             let name = name(listener, &config.listeners[..index]);
             ListenerSetup::new(&name, listener.clone(), policy, tls.and_then(|(_, tls)| tls.clone()))
         });
-        Ok(Self { listeners: setups.collect(), bridges, cluster, acme, auth_revision, warnings, config })
+        Ok(Self {
+            listeners: setups.collect(),
+            bridges,
+            cluster,
+            acme,
+            auth_revision,
+            digests,
+            directory,
+            warnings,
+            config,
+        })
     }
 
     pub fn listener_policies(&self) -> ListenerPolicies {

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
+use super::dynamic_security::ImportedDirectory;
 use super::lines::{Line, Scope, parse};
-use super::report::{Report, Severity};
+use super::report::{DirectoryCounts, Report, Severity};
+use crate::auth::directory::Change;
 
 pub(super) struct Conversion {
     pub report: Report,
@@ -12,9 +14,29 @@ pub(super) struct Conversion {
     pub folder: PathBuf,
     /// The names and contents of the files to write beside `darter.toml`.
     pub files: Vec<(String, String)>,
+    /// With the file of the dynamic security plugin that it comes from.
+    pub directory: Option<(PathBuf, ImportedDirectory)>,
 }
 
 impl Conversion {
+    /// `line` names the file of the dynamic security plugin. Gives the roles of anonymous clients.
+    pub(super) fn import_directory(&mut self, line: &Line) -> Vec<String> {
+        let file = self.path(line);
+        if self.directory.is_none() {
+            let directory = self.read(&file).map(|text| ImportedDirectory::convert(&text, &file, &mut self.report));
+            self.directory = Some((file.clone(), directory.unwrap_or_default()));
+        }
+        let Some((_, directory)) = self.directory.as_ref().filter(|(first, _)| *first == file) else {
+            self.report.add(line, Severity::Unsafe, "all listeners share one directory; merge the plugin's files");
+            return Vec::new();
+        };
+        let count = |is_kind: fn(&Change) -> bool| directory.changes.iter().filter(|change| is_kind(change)).count();
+        let (users, roles) =
+            (count(|change| matches!(change, Change::User(_))), count(|change| matches!(change, Change::Role(_))));
+        self.report.directory = Some(DirectoryCounts { users, roles });
+        directory.anonymous_roles.clone()
+    }
+
     /// Adds a file, under a name like `stem` that is still free, and gives that name.
     pub(super) fn add_file(&mut self, stem: &str, text: String) -> String {
         let names = (1..).map(|number| if number == 1 { stem.into() } else { format!("{stem}-{number}") });

@@ -72,7 +72,7 @@ directives! {
     "allow_anonymous" Security Converted => "`listener.allow_anonymous`",
     "listener_allow_anonymous" Listener Converted => "`listener.allow_anonymous`",
     "password_file acl_file" Security Converted => "`[auth]`, with a copy of each file",
-    "plugin auth_plugin global_plugin plugin_load plugin_use plugin_opt_* auth_opt_*" Plugin Converted => "`[auth]`, for the password file and ACL file plugins. Any other that may decide on access stops the import.",
+    "plugin auth_plugin global_plugin plugin_load plugin_use plugin_opt_* auth_opt_*" Plugin Converted => "`[auth]`, for the password file, ACL file and dynamic security plugins. Any other that may decide on access stops the import.",
     "max_topic_alias" Listener Converted => "`limits.topic_alias_maximum`, the largest of all listeners",
     "max_topic_alias_broker" Listener Converted => "`limits.outbound_topic_aliases`, the smallest of all listeners",
     "global_max_connections" Global Converted => "`limits.max_connections`",

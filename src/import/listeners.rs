@@ -8,7 +8,7 @@ use super::document::{ConfigText, Section};
 use super::lines::{Line, Scope};
 use super::release::Release;
 use super::report::{ImportedListener, Severity};
-use super::scopes::Scopes;
+use super::scopes::{DYNAMIC_SECURITY, Scopes};
 
 impl Conversion {
     pub(super) fn convert_listeners(&mut self, scopes: &Scopes, document: &mut ConfigText) {
@@ -24,7 +24,9 @@ impl Conversion {
         for scope in opened.into_iter().chain(named) {
             all.extend(self.convert_listener(scope, scopes, is_local).into_iter().map(|listener| (scope, listener)));
         }
-        let files = |listener: &ImportedListener| (listener.password_file.clone(), listener.acl_file.clone());
+        let files = |listener: &ImportedListener| {
+            (listener.password_file.clone(), listener.acl_file.clone(), listener.anonymous_roles.clone())
+        };
         let is_uniform = all.windows(2).all(|pair| files(&pair[0].1) == files(&pair[1].1));
         for (scope, listener) in &all {
             self.write_listener(scope, listener, &mut document.listeners);
@@ -66,28 +68,34 @@ impl Conversion {
             }
             return Vec::new();
         };
-        let [password_file, acl_file] = ["password_file", "acl_file"].map(|name| {
+        let [password_file, acl_file, plugin] = ["password_file", "acl_file", DYNAMIC_SECURITY].map(|name| {
             let (own, shared) = (scope.last(name), scopes.global.last(name));
             if let Some((own, _)) = own.zip(shared) {
                 self.report.add(own, Severity::Unsafe, "a listener can have only one such file; merge them");
             }
-            own.or(shared).map(|line| self.path(line))
+            own.or(shared)
         });
+        if let Some(line) = plugin.and(password_file.or(acl_file)) {
+            let text = "beside the dynamic security plugin, the two would be asked in another order; use one of them";
+            self.report.add(line, Severity::Unsafe, text);
+        }
+        let has_users = password_file.or(plugin).is_some();
         let security = if scopes.is_per_listener { scope } else { &scopes.global };
         let stated = self.flag(scope, "listener_allow_anonymous").or(self.flag(security, "allow_anonymous"));
-        if stated.is_none() && password_file.is_none() && !is_local {
+        if stated.is_none() && !has_users && !is_local {
             self.report.add_release_note(
                 "without allow_anonymous, 1.6 admits anyone, and later releases nobody who does not log in",
             );
         }
-        let by_default = if self.report.release == Release::V16 { password_file.is_none() } else { is_local };
+        let by_default = if self.report.release == Release::V16 { !has_users } else { is_local };
         let listener = ImportedListener {
             bind: String::new(),
             websocket,
             tls: self.server_tls(scope, security),
             allow_anonymous: stated.unwrap_or(by_default),
-            password_file: password_file.and_then(|file| self.copy_passwords(&file)),
-            acl_file: acl_file.and_then(|file| self.copy_acl(&file)),
+            password_file: password_file.and_then(|line| self.copy_passwords(&self.path(line))),
+            acl_file: acl_file.and_then(|line| self.copy_acl(&self.path(line))),
+            anonymous_roles: plugin.map(|line| self.import_directory(line)),
         };
         self.binds(scope, is_local).into_iter().map(|bind| ImportedListener { bind, ..listener.clone() }).collect()
     }
@@ -164,12 +172,17 @@ impl Conversion {
 
 fn write_auth(header: &str, listener: &ImportedListener, text: &mut Section) {
     text.table(header);
+    text.set_some("directory", listener.anonymous_roles.as_ref().map(|_| true));
+    text.set_some("anonymous_roles", listener.anonymous_roles.clone());
     text.set_some("password_file", listener.password_file.as_deref());
     text.set_some("acl_file", listener.acl_file.as_deref());
     text.comment(
         "As in Mosquitto, whoever has a client id takes its session. \"user\" keeps it for the user who opened it.",
     );
     text.set("session_owner", "any");
-    text.comment("As in Mosquitto, any subscription is granted. true refuses one that can match nothing readable.");
-    text.set("refuse_subscriptions", false);
+    // The plugin refuses subscriptions, and an ACL file does not.
+    if listener.anonymous_roles.is_none() {
+        text.comment("As in Mosquitto, any subscription is granted. true refuses one that can match nothing readable.");
+        text.set("refuse_subscriptions", false);
+    }
 }

@@ -6,6 +6,7 @@ mod conversion;
 mod database;
 mod directives;
 mod document;
+mod dynamic_security;
 mod lines;
 mod listeners;
 mod release;
@@ -28,6 +29,7 @@ use self::scopes::Scopes;
 use crate::base::create_folder;
 use crate::config::{Diagnostic, Problem};
 use crate::daemon::setup::Setup;
+use crate::storage::local::{DirectoryFile, StoreError};
 
 pub use self::lines::looks_like_mosquitto;
 pub use self::release::Release;
@@ -44,6 +46,8 @@ pub enum ImportError {
     Stopped(Box<Report>),
     #[error("{}: {}", .0.display(), .1)]
     Database(PathBuf, DatabaseError),
+    #[error(transparent)]
+    Directory(#[from] StoreError),
     #[error("the result would not pass `darter check`, so nothing was imported:\n{0}")]
     Invalid(String),
 }
@@ -60,7 +64,7 @@ pub fn mosquitto(
         return Err(ImportError::NotEmpty(out.into()));
     }
     let folder = conf.parent().unwrap_or(conf).into();
-    let mut conversion = Conversion { report: Report::default(), folder, files: Vec::new() };
+    let mut conversion = Conversion { report: Report::default(), folder, files: Vec::new(), directory: None };
     let lines = conversion.read_lines(conf);
     conversion.report.release = release.unwrap_or_else(|| Release::earliest_for(&lines));
     let scopes = conversion.group_into_scopes(lines);
@@ -84,12 +88,15 @@ pub fn mosquitto(
             let counts = conversion.report.database.insert(counts.map_err(|cause| ImportError::Database(file, cause))?);
             conversion.report.warnings.extend((!counts.is_final).then(|| STALE_DATABASE.into()));
         }
+        if let Some((_, directory)) = &conversion.directory {
+            DirectoryFile::open(&draft.path().join("data"))?.0.commit(&directory.changes)?;
+        }
         conversion.convert_storage(&scopes, &mut document);
         conversion.files.push((CONFIG_FILE.into(), document.finish(conf)));
         conversion.files.iter().try_for_each(|(name, text)| write(&draft.path().join(name), text)).map_err(failed)?;
         conversion.check(draft.path())?;
-        let names =
-            conversion.report.database.iter().map(|_| "data").chain(conversion.files.iter().map(|(name, _)| &**name));
+        let data = draft.path().join("data").exists().then_some("data");
+        let names = data.into_iter().chain(conversion.files.iter().map(|(name, _)| &**name));
         names.into_iter().try_for_each(|name| fs::rename(draft.path().join(name), out.join(name))).map_err(failed)?;
         draft.close().and_then(|()| File::open(out)?.sync_all()).map_err(failed)
     });
@@ -112,7 +119,7 @@ impl Conversion {
                 None => shorten(problem.to_string()),
             }
         };
-        let setup = Setup::read(Some(&config), &[])
+        let setup = Setup::read(Some(&config), None)
             .map_err(|error| ImportError::Invalid(Vec::from_iter(error.0.iter().map(describe)).join("\n")))?;
         self.report.warnings.extend(setup.warnings.iter().map(|warning| shorten(warning.to_string())));
         Ok(())

@@ -14,6 +14,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub listeners: Vec<ImportedListener>,
     pub database: Option<DatabaseCounts>,
+    pub directory: Option<DirectoryCounts>,
     /// Warnings about the database, and what `darter check` says of the result.
     pub warnings: Vec<String>,
 }
@@ -27,11 +28,21 @@ pub struct ImportedListener {
     pub allow_anonymous: bool,
     pub password_file: Option<String>,
     pub acl_file: Option<String>,
+    /// Present if it uses the directory, which the dynamic security plugin has become.
+    pub anonymous_roles: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DirectoryCounts {
+    pub users: usize,
+    pub roles: usize,
 }
 
 impl ImportedListener {
     pub(super) fn checks_names(&self) -> bool {
-        self.password_file.is_some() || self.tls.as_ref().is_some_and(|tls| tls.identity)
+        self.password_file.is_some()
+            || self.anonymous_roles.is_some()
+            || self.tls.as_ref().is_some_and(|tls| tls.identity)
     }
 }
 

@@ -118,18 +118,19 @@ impl Conversion {
         plugins.push(Plugin { line, options: Vec::new(), used_by });
     }
 
-    /// Turns the two plugins that only read a file into `password_file` and `acl_file` lines, and reports any other.
+    /// Turns the three plugins that only read a file into lines that name the file, and reports any other.
     fn convert_plugin(&mut self, Plugin { line, options, used_by }: Plugin, scopes: &mut Scopes) {
         let is = |library: &str| line.value.ends_with(&format!("mosquitto_{library}.so"));
-        let Some(name) = ["password_file", "acl_file"].into_iter().find(|name| is(name)) else {
+        let known = [("password_file", "password_file"), ("acl_file", "acl_file"), (DYNAMIC_SECURITY, "config_file")];
+        let Some((name, key)) = known.into_iter().find(|(name, _)| is(name)) else {
             let (severity, text) = match is("persist_sqlite") {
                 true => (Severity::Unsupported, "the sessions and messages in SQLite are not imported"),
                 false => (Severity::Unsafe, "there are no plugins; see [auth.http] and [auth.jwt]"),
             };
             return self.report.add(&line, severity, text);
         };
-        let Some(option) = options.iter().rfind(|option| option.name.ends_with(&format!("_opt_{name}"))) else {
-            return self.report.add(&line, Severity::Faulty, format!("plugin_opt_{name} is missing"));
+        let Some(option) = options.iter().rfind(|option| option.name.ends_with(&format!("_opt_{key}"))) else {
+            return self.report.add(&line, Severity::Faulty, format!("plugin_opt_{key} is missing"));
         };
         for listener in used_by {
             let scope = scopes.of(listener);
@@ -146,3 +147,6 @@ impl Scopes {
         listener.map_or(&mut self.global, |index| &mut self.listeners[index])
     }
 }
+
+/// The plugin, and the name of the line that it becomes.
+pub(super) const DYNAMIC_SECURITY: &str = "dynamic_security";

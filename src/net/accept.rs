@@ -55,7 +55,7 @@ impl ListenerSetup {
             };
         }
         // Boxed, so that a plain connection's task has no room for the state of TLS.
-        let layers = Box::pin(timeout_at(deadline, self.open_layers(socket, &mut client)));
+        let layers = Box::pin(timeout_at(deadline, self.open_layers(socket, &mut client, &network)));
         match layers.await.unwrap_or(Err(Close::ConnectTimeout)) {
             Ok(stream) => handshake::run(stream, client, network).await,
             Err(Close::Hangup) => client.log_silent_close(),
@@ -63,7 +63,12 @@ impl ListenerSetup {
         }
     }
 
-    async fn open_layers(&self, socket: Socket, client: &mut PendingClient) -> Result<Box<dyn Transport>, Close> {
+    async fn open_layers(
+        &self,
+        socket: Socket,
+        client: &mut PendingClient,
+        network: &Network,
+    ) -> Result<Box<dyn Transport>, Close> {
         let mut socket = Rewind::new(socket);
         if self.settings.proxy_protocol {
             expect(&mut socket, WireProtocol::Proxy).await?;
@@ -75,6 +80,10 @@ impl ListenerSetup {
             self.check_limits(socket.as_mut(), client)?;
         }
         let Some(tls) = &self.tls else { return self.upgrade(socket, client).await };
+        // A CONNACK would cost a handshake, so a banned address gets none here.
+        let address = client.peer.address.ip();
+        self.listener_policy.auth.check_bans(address, None, None)?;
+        network.automatic_bans.check_address(address, None)?;
         expect(&mut socket, WireProtocol::Tls).await?;
         let (stream, certificate) = tls.accept(socket.buffered()).await.map_err(Close::transport)?;
         client.peer.certificate = certificate.map(Arc::new);

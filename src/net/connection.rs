@@ -169,9 +169,7 @@ mod tests {
         manage();
         let client = handshake.complete(request, answer.await.unwrap().ok().unwrap(), now);
 
-        let clock = Clock::starting_at(now);
-        let closing = tokio::sync::watch::Sender::new(());
-        let network = Arc::new(Network { broker: broker.clone(), clock, urls: Default::default(), closing });
+        let network = Network::new(broker.clone(), Clock::starting_at(now));
         let task = tokio::spawn(ConnectionTask::new(tokio::io::join(Buggy, tokio::io::sink()), client, network).run());
         task.await.expect("the panic goes no further");
         manage();

@@ -5,6 +5,7 @@ use tracing::{info, warn};
 
 use super::Network;
 use crate::auth::Peer;
+use crate::auth::directory::Ban;
 use crate::broker::connection::{Close, ConnectRequest, Connection};
 use crate::mqtt::codec::{Frame, PacketType};
 use crate::observe::{Direction, Event, PacketContext, UserAndAddress, clip, short};
@@ -34,7 +35,8 @@ pub fn connected(connection: &Connection, Network { broker, clock, .. }: &Networ
     });
 }
 
-pub fn disconnected(connection: &Connection, cause: &Close, Network { broker, clock, .. }: &Network) {
+pub fn disconnected(connection: &Connection, cause: &Close, network: &Network) {
+    let Network { broker, clock, automatic_bans, .. } = network;
     let (observers, session, now) = (&broker.env.observers, connection.session(), clock.now());
     let (client, principal) = (&*session.client_id, session.principal());
     let connection_info = session.lock().connection_info();
@@ -56,10 +58,14 @@ pub fn disconnected(connection: &Connection, cause: &Close, Network { broker, cl
         "$SYS/broker/events/disconnected",
         || json!({ "client": short(client), "user": user.map(short), "address": address.to_string(), "cause": clip(cause) }),
     );
+    if cause.is_by_client() {
+        log_ban(automatic_bans.note_disconnect(&principal, client), network);
+    }
 }
 
 /// A client that did not get as far as stating its id is recorded under its IP address.
-pub fn refused(peer: &Peer, request: Option<&ConnectRequest>, cause: &Close, Network { broker, clock, .. }: &Network) {
+pub fn refused(peer: &Peer, request: Option<&ConnectRequest>, cause: &Close, network: &Network) {
+    let Network { broker, clock, automatic_bans, .. } = network;
     let user = peer.certificate_user().or(request.and_then(|request| request.user.as_deref()));
     let (observers, address) = (&broker.env.observers, peer.address);
     let client = request.filter(|request| request.has_own_id()).map(|request| &request.client_id);
@@ -69,5 +75,14 @@ pub fn refused(peer: &Peer, request: Option<&ConnectRequest>, cause: &Close, Net
     observers.meters.refused_connections.add(1);
     if observers.fault_log.admits() {
         warn!(client = client.map(|client| short(client)), user = user.map(short), %address, cause = %clip(cause), "connection refused");
+    }
+    if let Some(address) = address.ip().filter(|_| matches!(cause, Close::Denied(denial) if denial.is_failed_login())) {
+        log_ban(automatic_bans.note_failed_login(address), network);
+    }
+}
+
+fn log_ban(ban: Option<Ban>, network: &Network) {
+    if let Some(ban) = ban.filter(|_| network.broker.env.observers.fault_log.admits()) {
+        warn!(cause = %clip(ban), "banned");
     }
 }

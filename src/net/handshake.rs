@@ -78,12 +78,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> PendingConnection<S> {
     async fn admit(&mut self, request: &mut ConnectRequest, network: &Network) -> Result<Attached, Close> {
         self.client.full.map_or(Ok(()), Err)?;
         let (peer, listener_policy) = (self.client.peer.clone(), self.client.listener_policy.clone());
+        let (address, bans) = (peer.address.ip(), &network.automatic_bans);
+        listener_policy.auth.check_bans(address, None, Some(&request.client_id))?;
+        bans.check_address(address, Some(stated_name(request, &peer)))?;
         let identity = self.log_in(request, &peer, &listener_policy).await?;
         if let Some(expires) = identity.expires() {
             request.expires = network.clock.now() + expires.duration_since(SystemTime::now()).unwrap_or_default();
         }
         request.apply_policy(&listener_policy.auth, identity.user(), &network.broker.env.settings.limits.load())?;
-        let principal = Principal::new(identity, &request.client_id, listener_policy, peer);
+        let principal = Principal::admit(identity, &request.client_id, listener_policy, peer)?;
+        bans.admit(&principal, stated_name(request, &principal.peer), &request.client_id)?;
         let refused_will = authorize_will(request, &principal).await?;
         let mut answer = self.attach(request, principal, network).await?;
         // The session's last connection may subscribe meanwhile, or a reload may change the hook.
@@ -175,6 +179,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> PendingConnection<S> {
         connection_log::refused(&self.client.peer, request, cause, network);
         connection::write_and_close(self.stream, &self.handshake.refusal(cause)).await;
     }
+}
+
+/// What a client is known by before its login has been checked.
+fn stated_name<'a>(request: &'a ConnectRequest, peer: &'a Peer) -> &'a str {
+    peer.certificate_user().or(request.user.as_deref()).unwrap_or(&request.client_id)
 }
 
 /// Drops a Will that the client may not publish, and returns its topic and the cause. The client is admitted all the

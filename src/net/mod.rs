@@ -25,6 +25,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::auth::AutomaticBans;
 use crate::base::Clock;
 use crate::broker::state::BrokerState;
 
@@ -35,7 +36,7 @@ pub use self::dial::dial;
 pub use self::listener::{Listeners, PreparedListeners};
 pub use self::port::{ListenError, Port, PortSettings};
 pub use self::rewind::Rewind;
-pub use self::tls::{Revision, TicketFile, TlsFileError, TlsServer, connector};
+pub use self::tls::{Revision, TicketFile, TlsFileError, TlsServer, connector, files_at};
 pub use self::transport::Transport;
 pub use self::worker::{WorkerPool, Workers};
 #[cfg(feature = "internals")]
@@ -49,4 +50,12 @@ pub struct Network {
     pub urls: Mutex<Vec<String>>,
     /// A connection that is sending its last packets holds a receiver, so that a shutdown can wait for it.
     pub closing: watch::Sender<()>,
+    pub automatic_bans: AutomaticBans,
+}
+
+impl Network {
+    pub fn new(broker: Arc<BrokerState>, clock: Clock) -> Arc<Self> {
+        let (urls, closing, automatic_bans) = Default::default();
+        Arc::new(Self { broker, clock, urls, closing, automatic_bans })
+    }
 }

@@ -62,6 +62,11 @@ pub enum Event {
         cause: Ending,
         subscriptions: usize,
     },
+    /// An operator has had the client disconnected, and perhaps its session ended.
+    Kicked {
+        by: Box<str>,
+        ends_session: bool,
+    },
     /// The session has come to this node from one that is no longer in the cluster.
     Adopted {
         node: Box<str>,
@@ -166,6 +171,7 @@ impl Event {
             Self::SentRetained { .. } => "sent_retained",
             Self::WillPublished { .. } => "will_published",
             Self::SessionEnded { .. } => "session_ended",
+            Self::Kicked { .. } => "kicked",
             Self::Adopted { .. } => "adopted",
             Self::BridgeUp { .. } => "bridge_up",
             Self::BridgeTrouble { .. } => "bridge_trouble",
@@ -176,7 +182,7 @@ impl Event {
     }
 
     /// All that [`Self::kind`] returns.
-    pub const KINDS: [&str; 19] = [
+    pub const KINDS: [&str; 20] = [
         "connected",
         "connection_refused",
         "disconnected",
@@ -190,6 +196,7 @@ impl Event {
         "sent_retained",
         "will_published",
         "session_ended",
+        "kicked",
         "adopted",
         "bridge_up",
         "bridge_trouble",
@@ -244,6 +251,7 @@ impl Event {
             Self::Discarded { example, topics, .. } => topics.iter().chain(example).map(|text| text.len() + 16).sum(),
             Self::SentRetained { filter, topic, publisher, .. } => filter.len() + topic.len() + publisher.len(),
             Self::WillPublished { topic: text, .. }
+            | Self::Kicked { by: text, .. }
             | Self::Adopted { node: text }
             | Self::BridgeUp { url: text }
             | Self::Overtaken { filter: text, .. }
@@ -292,6 +300,8 @@ impl Display for Event {
             Self::NoHistory { cause, .. } => write!(f, "nothing is recorded up to here: {cause}"),
             Self::Resent { count } => write!(f, "{count} unacknowledged, to be sent again with DUP"),
             Self::SentRetained { filter, count, .. } => write!(f, "{count} retained sent for {filter}"),
+            Self::Kicked { by, ends_session: false } => write!(f, "kicked by {by}"),
+            Self::Kicked { by, ends_session: true } => write!(f, "session deleted by {by}"),
             Self::Adopted { node } => write!(f, "its node, {node}, left the cluster, and another took the session"),
             Self::BridgeUp { url } => write!(f, "connected to {url}"),
             Self::BridgeTrouble { cause } => cause.fmt(f),

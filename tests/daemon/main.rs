@@ -18,6 +18,7 @@ mod delivery;
 mod durability;
 mod expiry;
 mod fanout;
+mod fleet;
 mod flow_control;
 mod framing;
 mod import;

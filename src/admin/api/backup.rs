@@ -14,21 +14,24 @@ use tokio_stream::wrappers::ReceiverStream;
 use tracing::{info, warn};
 
 use crate::admin::error::{ApiError, Failure};
-use crate::admin::state::Admin;
+use crate::admin::state::{Admin, DirectoryStore};
 
 /// The size of the store's files, for showing progress.
 pub const LENGTH_HEADER: &str = "darter-store-bytes";
 
-/// The store as a tar archive, with everything that was acknowledged before the request.
+/// The store and the directory as a tar archive, with everything that was acknowledged before the request.
 ///
 /// No space is reclaimed meanwhile, so a reader that takes nothing for a minute is cut off.
-#[utoipa::path(get, path = "/backup", responses((status = OK, content_type = "application/x-tar"), (status = 409, body = Failure)))]
+#[utoipa::path(get, path = "/backup", security(("token" = ["admin"])), responses((status = OK, content_type = "application/x-tar"), (status = 409, body = Failure)))]
 pub async fn backup(State(admin): Admin) -> Result<impl IntoResponse, ApiError> {
     let snapshots = admin.handles.snapshots.as_ref().ok_or(ApiError::NoStore)?;
     let permit = admin.backups.clone().try_acquire_owned().map_err(|_| ApiError::TooManyBackups)?;
     let (reply, snapshot) = oneshot::channel();
     snapshots.send(reply).map_err(|_| ApiError::Stopping)?;
-    let snapshot = snapshot.await.map_err(|_| ApiError::Stopping)?;
+    let mut snapshot = snapshot.await.map_err(|_| ApiError::Stopping)?;
+    if let DirectoryStore::Local(file) = &*admin.directory_store.lock().await {
+        snapshot.add_directory(file);
+    }
     let (bytes, (sender, pieces)) = (snapshot.length(), mpsc::channel(3));
     // An error breaks the response off, so that it cannot pass for a whole one. Its place is kept free.
     let error_slot = sender.clone().try_reserve_owned().map_err(|_| ApiError::Stopping)?;

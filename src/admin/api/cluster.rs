@@ -1,42 +1,23 @@
 //! Making the routes cover a cluster: a question goes to every node, and the answers are put together.
 //!
-//! Metrics, traces, reloads and health checks stay with the node that is asked.
+//! Metrics, traces, reloads, the audit trail and health checks stay with the node that is asked.
 
 use std::sync::Arc;
 
-use axum::body::{Body, to_bytes};
+use axum::Json;
 use axum::extract::{Query, Request, State};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
-use futures_util::future::join_all;
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::merge;
 use super::page::page_size;
 use crate::admin::error::ApiError;
+use crate::admin::nodes::{NodeReply, Question, Reply, ask_others};
 use crate::admin::report::Waiting;
 use crate::storage::cluster::Node;
-
-#[derive(Serialize, Deserialize)]
-struct Question {
-    is_delete: bool,
-    uri: String,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Reply {
-    status: u16,
-    #[serde(with = "serde_bytes")]
-    body: Vec<u8>,
-}
-
-/// What a node said, or `None` if it said nothing in time.
-type NodeReply = (String, Option<Reply>);
 
 #[derive(Deserialize)]
 struct Paging {
@@ -56,17 +37,13 @@ pub(super) async fn ask_all_nodes(
     {
         return Ok(next.run(request).await);
     }
+    let caller = request.extensions().get().cloned();
     let own = Reply::of(next.run(request).await).await;
     if own.status != if is_of_one { StatusCode::NOT_FOUND } else { StatusCode::OK } {
         return Ok(own.into_response());
     }
-    let (question, others) = (&Question { is_delete, uri: uri.to_string() }, node.members());
-    let ask = |(id, name)| {
-        let node = &node;
-        async move { (name, node.ask(id, question).await.ok()) }
-    };
     let mut replies: Vec<NodeReply> = vec![(node.settings.node.clone(), Some(own))];
-    replies.extend(join_all(others.into_iter().filter(|(id, _)| *id != node.id).map(ask)).await);
+    replies.extend(ask_others(&node, &Question { is_delete, uri: uri.to_string(), caller }).await);
     if is_of_one {
         return find(replies);
     }
@@ -85,6 +62,7 @@ pub(super) async fn ask_all_nodes(
             let mut nodes = Vec::from_iter(answers.iter().map(|(name, status)| merge::node(name, status.as_ref())));
             nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
             status["cluster"] = json!({ "name": node.settings.name, "node": node.settings.node, "nodes": nodes });
+            status["warnings"] = merge::warnings(&answers);
             status
         }
         "history" => merge::histories(&all),
@@ -104,29 +82,7 @@ fn find(mut replies: Vec<NodeReply>) -> Result<Response, ApiError> {
     reply.map(Reply::into_response).ok_or(ApiError::Silent(name))
 }
 
-/// Answers the other nodes from `routes`, which are this node's alone.
-pub async fn answer(node: Arc<Node>, routes: Router) {
-    let service = TowerToHyperService::new(routes);
-    let respond = |Question { is_delete, uri }| {
-        let request = Request::builder().method(if is_delete { Method::DELETE } else { Method::GET }).uri(uri);
-        let response = request.body(Body::empty()).map(|request| service.call(request));
-        async move {
-            let Ok(response) = response else { return Reply::of(StatusCode::BAD_REQUEST.into_response()).await };
-            let Ok(response) = response.await;
-            Reply::of(response).await
-        }
-    };
-    if let Err(cause) = node.answer(respond).await {
-        tracing::warn!(%cause, "commands on other nodes cannot reach this one");
-    }
-}
-
 impl Reply {
-    async fn of(response: Response) -> Self {
-        let status = response.status().as_u16();
-        Self { status, body: to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default().into() }
-    }
-
     fn json(&self) -> Option<Value> {
         let mut answer = serde_json::from_slice(&self.body).ok()?;
         Waiting::fill_in(&mut answer);

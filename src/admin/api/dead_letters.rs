@@ -48,7 +48,7 @@ pub struct Requeued {
 }
 
 /// The dead letters that have not been requeued, the oldest first and one to a line.
-#[utoipa::path(get, path = "/dead-letters", params(Selection), responses(
+#[utoipa::path(get, path = "/dead-letters", security(("token" = ["operator"])), params(Selection), responses(
     (status = OK, content((MessageLine = "application/x-ndjson"), (String = "text/csv"))),
     (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn list_dead_letters(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
@@ -61,7 +61,7 @@ pub async fn list_dead_letters(State(admin): Admin, Query(selection): Query<Sele
 }
 
 /// Queues each dead letter for its recipient again, and for nobody else. It is then no longer listed.
-#[utoipa::path(post, path = "/dead-letters/requeue", params(Selection), responses(
+#[utoipa::path(post, path = "/dead-letters/requeue", security(("token" = ["admin"])), params(Selection), responses(
     (status = OK, body = Requeued), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn requeue(State(admin): Admin, Query(selection): Query<Selection>) -> Answer<Requeued> {
     let stream = selection.prepare(&admin).await?;

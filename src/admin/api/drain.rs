@@ -32,14 +32,14 @@ pub struct Drain {
 }
 
 /// Whether this node is being drained.
-#[utoipa::path(get, path = "/drain", responses((status = OK, body = Drain)))]
+#[utoipa::path(get, path = "/drain", security(("token" = ["viewer"])), responses((status = OK, body = Drain)))]
 pub async fn show_drain(State(admin): Admin) -> Answer<Drain> {
     let draining = admin.drain.lock().is_some();
     Ok(Json(Drain { draining, clients: clients(&admin).await?.len() as u64 }))
 }
 
 /// Fails `/readyz`, turns new clients away, and begins to disconnect the others, with 0x9C and without their Wills.
-#[utoipa::path(post, path = "/drain", params(Options), responses((status = OK, body = Drain)))]
+#[utoipa::path(post, path = "/drain", security(("token" = ["admin"])), params(Options), responses((status = OK, body = Drain)))]
 pub async fn start_drain(State(admin): Admin, Query(options): Query<Options>) -> Answer<Drain> {
     let rate = options.rate.map_or(DEFAULT_RATE, NonZeroU32::get);
     info!(rate, "draining");
@@ -50,7 +50,7 @@ pub async fn start_drain(State(admin): Admin, Query(options): Query<Options>) ->
 }
 
 /// Admits clients again.
-#[utoipa::path(delete, path = "/drain", responses((status = OK, body = Drain)))]
+#[utoipa::path(delete, path = "/drain", security(("token" = ["admin"])), responses((status = OK, body = Drain)))]
 pub async fn cancel_drain(State(admin): Admin) -> Answer<Drain> {
     admin.drain.lock().take().inspect(|task| task.abort()).inspect(|_| info!("no longer draining"));
     set_draining(&admin, false);

@@ -34,7 +34,7 @@ pub struct Selection {
 ///
 /// Times that have no history come first, as `no_history`. Clients that lost their connections together are followed by
 /// a `disconnected_together`, which says what they have in common.
-#[utoipa::path(get, path = "/events", params(Selection), responses(
+#[utoipa::path(get, path = "/events", security(("token" = ["viewer"])), params(Selection), responses(
     (status = OK, body = EventLine, content_type = "application/x-ndjson"), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
     let (history, clock) = (admin.handles.history.clone().ok_or(ApiError::NoHistory)?, admin.wall_clock());

@@ -63,7 +63,7 @@ pub struct Topic {
 }
 
 /// Live packets, one JSON object to a line, until the connection is closed.
-#[utoipa::path(get, path = "/trace", params(Selection), responses((status = OK, body = TraceLine, content_type = "application/x-ndjson"), (status = 429, body = Failure)))]
+#[utoipa::path(get, path = "/trace", security(("token" = ["operator"])), params(Selection), responses((status = OK, body = TraceLine, content_type = "application/x-ndjson"), (status = 429, body = Failure)))]
 pub async fn trace(State(admin): Admin, Query(wanted): Query<Selection>) -> Result<impl IntoResponse, ApiError> {
     let topic = wanted.topic.as_deref().map(|filter| TopicFilter::new(filter.as_bytes())).transpose()?;
     let filter = TraceFilter { topic: topic.map(|filter| filter.pattern().into()), client: wanted.client };
@@ -100,7 +100,7 @@ fn buffer_by_size(
 /// The last message on each topic.
 ///
 /// Topics are followed from the first call until 30 seconds after the last.
-#[utoipa::path(get, path = "/topics", responses((status = OK, body = Topics)))]
+#[utoipa::path(get, path = "/topics", security(("token" = ["operator"])), responses((status = OK, body = Topics)))]
 pub async fn topics(State(admin): Admin) -> Json<Topics> {
     let clock = admin.wall_clock();
     let (latest, partial) = admin.broker().env.observers.taps.topics(clock.now);

@@ -3,7 +3,7 @@
 //! They are taken as plain JSON, since a node of another version may have other fields.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -36,6 +36,31 @@ pub fn statuses(all: &[Value]) -> Value {
     }
     status["bridges"] = bridges(&Vec::from_iter(all.iter().map(|one| one["bridges"].clone())));
     status
+}
+
+/// Those of each node, and one for each setting in whose files the nodes differ. A node of the first release has no digests.
+pub fn warnings(statuses: &[(String, Option<Value>)]) -> Value {
+    let mut statuses = Vec::from_iter(statuses.iter().filter_map(|(name, status)| Some((&**name, status.as_ref()?))));
+    statuses.sort_by_key(|(name, _)| *name);
+    let mut warnings = Vec::new();
+    for (name, status) in &statuses {
+        let own = status["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        warnings.extend(own.map(|warning| format!("on {name}, {warning}")));
+    }
+    let digests =
+        Vec::from_iter(statuses.iter().filter_map(|(name, status)| Some((*name, status["digests"].as_object()?))));
+    for setting in BTreeSet::from_iter(digests.iter().flat_map(|(_, digests)| digests.keys())) {
+        let mut by_digest = BTreeMap::<_, Vec<_>>::new();
+        for (name, digests) in &digests {
+            by_digest.entry(digests.get(setting).and_then(Value::as_str)).or_default().push(*name);
+        }
+        let versions = BTreeSet::from_iter(by_digest.values().map(|names| names.join(", ")));
+        if versions.len() > 1 {
+            let versions = Vec::from_iter(versions).join(" against ");
+            warnings.push(format!("the nodes differ in {setting}: {versions}; give all the same, and reload each"));
+        }
+    }
+    warnings.into()
 }
 
 /// A line about one node, from its own status.

@@ -1,8 +1,12 @@
 //! The routes. Their doc comments and types are also the OpenAPI description, and what the commands read.
 
+mod audit;
 mod backup;
+mod bans;
+mod certificates;
 mod cluster;
 mod dead_letters;
+mod description;
 mod drain;
 mod events;
 mod live;
@@ -12,23 +16,29 @@ mod publish;
 mod queues;
 mod reload;
 mod retained;
+mod roles;
 mod sessions;
 mod status;
 mod streams;
+mod times;
+mod tokens;
+mod user_import;
+mod users;
 mod why;
 
 use std::sync::Arc;
 
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::routing::get;
+use axum::routing::{delete, get};
 use axum::{Json, Router};
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::backup::LENGTH_HEADER;
+pub use self::bans::BanInfo;
+pub use self::certificates::CertificateInfo;
 pub use self::dead_letters::Requeued;
 pub use self::drain::Drain;
 pub use self::live::TraceLine;
@@ -36,43 +46,61 @@ pub use self::page::Page;
 pub use self::publish::Published;
 pub use self::queues::Dropped;
 pub use self::retained::Deleted;
+pub use self::roles::RoleInfo;
+pub use self::tokens::TokenInfo;
+pub use self::user_import::{ImportProgress, Imported};
+pub use self::users::{DeletedUser, UserInfo};
 use super::capacity::{self, MAX_BODY};
+use super::directory::COMMIT_ROUTE;
 pub use super::error::Failure;
 use super::error::as_failure;
-use super::lines::Format;
+use super::guard::{self, Guard};
 pub use super::report::{
     BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine, Problem,
     RetainedMessage, SessionDetail, SessionSummary, Status, StreamStatus, TopicReport, Waiting, WaitingFor,
 };
-use super::state::AdminState;
+use super::state::{Admin, AdminState};
+use super::{auditing, nodes};
+use crate::config;
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Darter", description = "Times are RFC 3339 in UTC. A refusal has a Failure as its body. \
-        A large request or answer is refused with 429 while too many others are in progress."),
-    security(("token" = [])),
-    components(schemas(Failure, Format))
-)]
-struct Description;
-
-pub(super) fn router(admin: Arc<AdminState>) -> Router {
-    let routes = match admin.handles.cluster.clone() {
-        Some(node) => own_routes(admin.clone()).layer(from_fn_with_state(node, cluster::ask_all_nodes)),
-        None => own_routes(admin.clone()),
-    };
+/// With `settings` it is for the HTTP port, and otherwise for the control socket. The last layer sees a request first.
+pub(super) fn router(admin: Arc<AdminState>, settings: Option<config::Admin>) -> Router {
+    let (mut routes, description) = own_routes(admin.clone());
+    if let Some(node) = admin.handles.cluster.clone() {
+        routes = routes.layer(from_fn_with_state(node, cluster::ask_all_nodes));
+    }
     // The questions of other nodes do not pass this limit, or two busy nodes would wait for each other.
     let limits = (admin.capacity.clone(), admin.handles.network.broker.clone());
-    routes.layer(from_fn_with_state(limits, capacity::limit)).layer(map_response(as_failure))
+    routes
+        .layer(from_fn_with_state(admin.clone(), auditing::record))
+        .layer(from_fn_with_state(limits, capacity::limit))
+        .layer(from_fn_with_state(Guard::new(admin, settings, &description), guard::check))
+        .layer(map_response(as_failure))
 }
 
 /// Serves the other nodes of a cluster, if there is one.
 pub(super) async fn answer_nodes(admin: Arc<AdminState>) {
-    if let Some(node) = admin.handles.cluster.clone() {
-        cluster::answer(node, own_routes(admin)).await;
-    }
+    let Some(node) = admin.handles.cluster.clone() else { return };
+    let catch_up = async |State(admin): Admin, Path(sequence)| admin.catch_up_with_cluster(sequence).await;
+    let for_nodes = Router::new()
+        .route(&format!("{COMMIT_ROUTE}/{{sequence}}"), get(catch_up))
+        .route(&format!("{}/{{name}}", users::SESSIONS_ROUTE), delete(users::end_own_sessions))
+        .with_state(admin.clone());
+    nodes::answer(node, own_routes(admin).0.merge(for_nodes)).await;
 }
 
-fn own_routes(admin: Arc<AdminState>) -> Router {
+fn own_routes(admin: Arc<AdminState>) -> (Router, Value) {
+    let (router, description) = described_routes().split_for_parts();
+    // It is made anew for the rare request, so that it takes no memory in between.
+    let serve_description = async || Json(description::complete(described_routes().into_openapi()));
+    let router = router
+        .route("/api/v1/openapi.json", get(serve_description))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(map_response(as_failure));
+    (router.with_state(admin), serde_json::to_value(description.paths).expect("its keys are text"))
+}
+
+fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
     let version_1 = OpenApiRouter::new()
         .routes(routes!(status::status))
         .routes(routes!(status::history))
@@ -97,19 +125,27 @@ fn own_routes(admin: Arc<AdminState>) -> Router {
         .routes(routes!(publish::publish))
         .routes(routes!(reload::reload))
         .routes(routes!(drain::show_drain, drain::start_drain, drain::cancel_drain))
-        .routes(routes!(backup::backup));
-    let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(backup::backup))
+        .routes(routes!(users::list_users, user_import::import_users))
+        .routes(routes!(users::show_user, users::put_user, users::patch_user, users::delete_user))
+        .routes(routes!(user_import::import_progress))
+        .routes(routes!(user_import::export_users))
+        .routes(routes!(roles::list_roles))
+        .routes(routes!(roles::show_role, roles::put_role, roles::delete_role))
+        .routes(routes!(bans::list_bans, bans::add_ban, bans::delete_ban))
+        .routes(routes!(tokens::list_tokens, tokens::add_token))
+        .routes(routes!(tokens::delete_token))
+        .routes(routes!(
+            certificates::list_certificates,
+            certificates::issue,
+            certificates::record,
+            certificates::revoke
+        ))
+        .routes(routes!(certificates::renew))
+        .routes(routes!(audit::audit));
+    OpenApiRouter::with_openapi(description::start())
         .nest("/api/v1", version_1)
         .routes(routes!(status::healthz))
         .routes(routes!(status::readyz))
         .routes(routes!(status::metrics))
-        .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let description = Arc::new(description);
-    router
-        .route("/api/v1/openapi.json", get(async move || Json(description)))
-        .layer(DefaultBodyLimit::max(MAX_BODY))
-        .layer(map_response(as_failure))
-        .with_state(admin)
 }

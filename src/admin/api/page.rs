@@ -11,6 +11,15 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+impl<T> Page<T> {
+    /// `items` has one more than `size` if the list goes on. `cursor` gives what stands for an item in `after`.
+    pub(super) fn cut(mut items: Vec<T>, size: usize, cursor: impl Fn(&T) -> String) -> Self {
+        let goes_on = items.len() > size;
+        items.truncate(size);
+        Self { next: items.last().filter(|_| goes_on).map(cursor), items }
+    }
+}
+
 /// How many items a page has, given what was asked for.
 pub(super) fn page_size(limit: Option<usize>) -> usize {
     limit.unwrap_or(100).clamp(1, 1000)

@@ -43,7 +43,7 @@ pub struct Published {
 /// Publishes a message under the client id `$admin`.
 ///
 /// At QoS 1 and 2, the answer promises what PUBACK does.
-#[utoipa::path(post, path = "/publish", responses((status = OK, body = Published), (status = 400, body = Failure), (status = 507, body = Failure)))]
+#[utoipa::path(post, path = "/publish", security(("token" = ["operator"])), responses((status = OK, body = Published), (status = 400, body = Failure), (status = 507, body = Failure)))]
 pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publication>) -> Answer<Published> {
     let payload = match (publication.payload.take(), &publication.payload_base64) {
         (payload, None) => payload.unwrap_or_default().into_bytes(),

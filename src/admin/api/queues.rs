@@ -51,7 +51,7 @@ pub struct Dropped {
 /// The messages that a session or a Shared Subscription holds, the oldest first and one to a line. None is taken.
 ///
 /// `id` is a client id, or the whole filter of a Shared Subscription. A message that is acknowledged meanwhile may be left out.
-#[utoipa::path(get, path = "/queues/{id}", params(Listing), responses(
+#[utoipa::path(get, path = "/queues/{id}", security(("token" = ["operator"])), params(Listing), responses(
     (status = OK, content((MessageLine = "application/x-ndjson"), (String = "text/csv"))), (status = 404, body = Failure)))]
 pub async fn show_queue(
     State(admin): Admin,
@@ -102,7 +102,7 @@ pub async fn show_queue(
 }
 
 /// Discards the oldest messages that a session or a Shared Subscription holds. They become dead letters, if those are on.
-#[utoipa::path(delete, path = "/queues/{id}", params(Dropping), responses(
+#[utoipa::path(delete, path = "/queues/{id}", security(("token" = ["admin"])), params(Dropping), responses(
     (status = OK, body = Dropped), (status = 400, body = Failure), (status = 404, body = Failure)))]
 pub async fn drop_messages(
     State(admin): Admin,

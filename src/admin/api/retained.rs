@@ -43,7 +43,7 @@ pub struct Deletion {
 }
 
 /// Retained messages in the order of their topics, each with up to 4 KiB of its payload.
-#[utoipa::path(get, path = "/retained", params(Listing), responses((status = OK, body = Page<RetainedMessage>), (status = 400, body = Failure)))]
+#[utoipa::path(get, path = "/retained", security(("token" = ["operator"])), params(Listing), responses((status = OK, body = Page<RetainedMessage>), (status = 400, body = Failure)))]
 pub async fn list_retained(State(admin): Admin, Query(listing): Query<Listing>) -> Answer<Page<RetainedMessage>> {
     // No topic holds U+0000, so this is the first one after.
     let cursor = listing.after.map(|after| after + "\0").unwrap_or_default().into_bytes();
@@ -62,7 +62,7 @@ pub async fn list_retained(State(admin): Admin, Query(listing): Query<Listing>) 
 }
 
 /// Deletes the retained messages that match a filter. Subscribers are sent nothing.
-#[utoipa::path(delete, path = "/retained", params(Deletion), responses((status = OK, body = Deleted), (status = 400, body = Failure)))]
+#[utoipa::path(delete, path = "/retained", security(("token" = ["admin"])), params(Deletion), responses((status = OK, body = Deleted), (status = 400, body = Failure)))]
 pub async fn delete_retained(State(admin): Admin, Query(deletion): Query<Deletion>) -> Answer<Deleted> {
     let (mut search, broker) = (Search::new(&deletion.filter, Vec::new())?, admin.broker());
     if search.filter.is_system() {

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tracing::info;
 use utoipa::IntoParams;
 
 use super::page::{Page, page_size};
+use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::{SessionDetail, SessionSummary};
 use crate::admin::state::{Admin, AdminState};
 use crate::broker::manager::Command;
 use crate::broker::session::{Eviction, Session};
+use crate::observe::{Event, clip};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -29,49 +31,71 @@ pub struct Listing {
 }
 
 /// The clients that are connected, in the order of their ids.
-#[utoipa::path(get, path = "/clients", params(Listing), responses((status = OK, body = Page<SessionSummary>)))]
+#[utoipa::path(get, path = "/clients", security(("token" = ["viewer"])), params(Listing), responses((status = OK, body = Page<SessionSummary>)))]
 pub async fn list_clients(State(admin): Admin, Query(listing): Query<Listing>) -> Answer<Page<SessionSummary>> {
     listing.page(&admin, true).await.map(Json)
 }
 
 /// All sessions, in the order of their client ids.
-#[utoipa::path(get, path = "/sessions", params(Listing), responses((status = OK, body = Page<SessionSummary>)))]
+#[utoipa::path(get, path = "/sessions", security(("token" = ["viewer"])), params(Listing), responses((status = OK, body = Page<SessionSummary>)))]
 pub async fn list_sessions(State(admin): Admin, Query(listing): Query<Listing>) -> Answer<Page<SessionSummary>> {
     listing.page(&admin, false).await.map(Json)
 }
 
 /// One client that is connected.
-#[utoipa::path(get, path = "/clients/{id}", responses((status = OK, body = SessionDetail), (status = 404, body = Failure)))]
+#[utoipa::path(get, path = "/clients/{id}", security(("token" = ["viewer"])), responses((status = OK, body = SessionDetail), (status = 404, body = Failure)))]
 pub async fn show_client(State(admin): Admin, Path(id): Path<String>) -> Answer<SessionDetail> {
     let detail = SessionDetail::find(&admin, &id).await?.filter(|(detail, _)| detail.summary.online);
     Ok(Json(detail.ok_or(ApiError::NotConnected(id))?.0))
 }
 
 /// One session.
-#[utoipa::path(get, path = "/sessions/{id}", responses((status = OK, body = SessionDetail), (status = 404, body = Failure)))]
+#[utoipa::path(get, path = "/sessions/{id}", security(("token" = ["viewer"])), responses((status = OK, body = SessionDetail), (status = 404, body = Failure)))]
 pub async fn show_session(State(admin): Admin, Path(id): Path<String>) -> Answer<SessionDetail> {
     Ok(Json(SessionDetail::find(&admin, &id).await?.ok_or(ApiError::NoSession(id))?.0))
 }
 
 /// Disconnects a client. Its session stays, its Will is published, and it may connect again.
-#[utoipa::path(delete, path = "/clients/{id}", responses((status = NO_CONTENT), (status = 404, body = Failure)))]
-pub async fn kick(State(admin): Admin, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
+#[utoipa::path(delete, path = "/clients/{id}", security(("token" = ["operator"])), responses((status = NO_CONTENT), (status = 404, body = Failure)))]
+pub async fn kick(
+    State(admin): Admin,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Result<StatusCode, ApiError> {
     let wanted = id.clone();
     let info = admin.inspect(move |manager| manager.session_info(&wanted)).await?;
     let online = info.filter(|info| info.offline_since.is_none()).ok_or(ApiError::NotConnected(id))?;
+    note_kick(&admin, &online.session.client_id, &caller, false);
     let turn = &mut admin.broker().turn(admin.now());
     online.session.lock().evict(Eviction::Kicked, turn);
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Ends a session, with its subscriptions and its queue, and disconnects its client.
-#[utoipa::path(delete, path = "/sessions/{id}", responses((status = NO_CONTENT), (status = 404, body = Failure)))]
-pub async fn delete_session(State(admin): Admin, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
+#[utoipa::path(delete, path = "/sessions/{id}", security(("token" = ["admin"])), responses((status = NO_CONTENT), (status = 404, body = Failure)))]
+pub async fn delete_session(
+    State(admin): Admin,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    if !end_session(&admin, &id.as_str().into(), &caller).await? {
+        return Err(ApiError::NoSession(id));
+    }
+    info!(client = id, by = %caller, "an operator deleted the session");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Says whether this node had the session.
+pub(super) async fn end_session(admin: &AdminState, id: &Arc<str>, caller: &Caller) -> Result<bool, ApiError> {
     let (reply, ended) = oneshot::channel();
-    admin.broker().commands.send(Command::Delete(id.as_str().into(), reply)).map_err(|_| ApiError::Stopping)?;
-    let commit_point = ended.await.map_err(|_| ApiError::NoSession(id.clone()))?;
-    info!(client = id, "an operator deleted the session");
-    admin.commit(commit_point).await.map(|()| StatusCode::NO_CONTENT)
+    admin.broker().commands.send(Command::Delete(id.clone(), reply)).map_err(|_| ApiError::Stopping)?;
+    let Ok(commit_point) = ended.await else { return Ok(false) };
+    note_kick(admin, id, caller, true);
+    admin.commit(commit_point).await.map(|()| true)
+}
+
+fn note_kick(admin: &AdminState, id: &Arc<str>, caller: &Caller, ends_session: bool) {
+    admin.broker().env.observers.recorder.record(id, admin.now(), Event::Kicked { by: clip(caller), ends_session });
 }
 
 impl Listing {

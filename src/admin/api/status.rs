@@ -34,19 +34,19 @@ pub struct HistoryQuery {
 }
 
 /// A summary of the broker.
-#[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
+#[utoipa::path(get, path = "/status", security(("token" = ["viewer"])), responses((status = OK, body = Status)))]
 pub async fn status(State(admin): Admin) -> Answer<Status> {
     Status::of(&admin).await.map(Json)
 }
 
 /// Each bridge that is configured.
-#[utoipa::path(get, path = "/bridges", responses((status = OK, body = [BridgeStatus])))]
+#[utoipa::path(get, path = "/bridges", security(("token" = ["viewer"])), responses((status = OK, body = [BridgeStatus])))]
 pub async fn bridges(State(admin): Admin) -> Answer<Vec<BridgeStatus>> {
     BridgeStatus::all(&admin).await.map(Json)
 }
 
 /// Rates and connections for each recent second, the oldest first.
-#[utoipa::path(get, path = "/history", params(HistoryQuery), responses((status = OK, body = [Second])))]
+#[utoipa::path(get, path = "/history", security(("token" = ["viewer"])), params(HistoryQuery), responses((status = OK, body = [Second])))]
 pub async fn history(State(admin): Admin, Query(query): Query<HistoryQuery>) -> Json<Vec<Second>> {
     let (history, clock) = (admin.history.lock(), admin.wall_clock());
     let seconds = history.seconds();
@@ -75,7 +75,7 @@ pub async fn readyz(admin: Admin) -> Result<&'static str, ApiError> {
 }
 
 /// Metrics in Prometheus's text format.
-#[utoipa::path(get, path = "/metrics", responses((status = OK, body = str)))]
+#[utoipa::path(get, path = "/metrics", security(("token" = ["viewer"])), responses((status = OK, body = str)))]
 pub async fn metrics(State(admin): Admin) -> Result<impl IntoResponse, ApiError> {
     let mut status = Status::of(&admin).await?;
     // A bridge that another node runs would pass for one that is down.

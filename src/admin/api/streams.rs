@@ -35,7 +35,7 @@ pub struct Replay {
 }
 
 /// Each stream that is configured or holds messages, with its size, its span and its readers.
-#[utoipa::path(get, path = "/streams", responses((status = OK, body = [StreamStatus])))]
+#[utoipa::path(get, path = "/streams", security(("token" = ["viewer"])), responses((status = OK, body = [StreamStatus])))]
 pub async fn list_streams(State(admin): Admin) -> Answer<Vec<StreamStatus>> {
     admin.catch_up().await;
     let mut all = StreamStatus::all(&admin, MAX_READERS);
@@ -46,7 +46,7 @@ pub async fn list_streams(State(admin): Admin) -> Answer<Vec<StreamStatus>> {
 }
 
 /// Deletes all messages of a stream. If it is configured, it goes on with its next offset.
-#[utoipa::path(delete, path = "/streams/{name}", responses((status = NO_CONTENT), (status = 404, body = Failure)))]
+#[utoipa::path(delete, path = "/streams/{name}", security(("token" = ["admin"])), responses((status = NO_CONTENT), (status = 404, body = Failure)))]
 pub async fn delete_messages(State(admin): Admin, Path(name): Path<String>) -> Result<StatusCode, ApiError> {
     let stream = find(&admin, &name)?;
     let commit_point = {
@@ -59,7 +59,7 @@ pub async fn delete_messages(State(admin): Admin, Path(name): Path<String>) -> R
 }
 
 /// A stream's messages in their order, one to a line.
-#[utoipa::path(get, path = "/streams/{name}/messages", params(Replay), responses(
+#[utoipa::path(get, path = "/streams/{name}/messages", security(("token" = ["operator"])), params(Replay), responses(
     (status = OK, content((MessageLine = "application/x-ndjson"), (String = "text/csv"))),
     (status = 400, body = Failure), (status = 404, body = Failure)))]
 pub async fn replay(

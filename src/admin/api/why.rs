@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Query, State};
+use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use crate::admin::caller::Caller;
 use crate::admin::capacity::ListSpace;
 use crate::admin::diagnosis::{self, ClientFacts};
 use crate::admin::error::{Answer, ApiError, Failure};
@@ -16,6 +17,7 @@ use crate::admin::report::{
 };
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::admin::timeline::{Question, Timeline};
+use crate::auth::directory::{Ban, BanTarget, OperatorRole};
 use crate::auth::{Access, Address, Denial, ListenerPolicies};
 use crate::base::Timestamp;
 use crate::broker::manager::Manager;
@@ -43,7 +45,7 @@ pub struct AboutTopic {
 }
 
 /// A client's events, and what they mean.
-#[utoipa::path(get, path = "/why/client", params(AboutClient), responses((status = OK, body = ClientReport)))]
+#[utoipa::path(get, path = "/why/client", security(("token" = ["viewer"])), params(AboutClient), responses((status = OK, body = ClientReport)))]
 pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -> Answer<ClientReport> {
     let (AboutClient { id, since, until }, broker, clock) = (about, admin.broker(), admin.wall_clock());
     let [since, until] = [since, until].map(|bound| bound.map(|bound| clock.resolve(bound.parse()?)).transpose());
@@ -86,6 +88,7 @@ pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -
         is_publisher: live.is_some_and(|live| live.lock().is_publisher()),
         is_of_span: span.is_some(),
         login,
+        ban: current_ban(&admin, &id, &entries),
         clock,
     };
     let (diagnosis, last_address) = (facts.findings(), last_address.map(|address| address.to_string()));
@@ -94,7 +97,7 @@ pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -
 }
 
 /// The last problem of each client that had one in the last 15 minutes, the latest first.
-#[utoipa::path(get, path = "/problems", responses((status = OK, body = [Problem])))]
+#[utoipa::path(get, path = "/problems", security(("token" = ["viewer"])), responses((status = OK, body = [Problem])))]
 pub async fn problems(State(admin): Admin) -> Json<Vec<Problem>> {
     let (broker, clock) = (admin.broker(), admin.wall_clock());
     broker.report_discards(clock.now);
@@ -105,8 +108,14 @@ pub async fn problems(State(admin): Admin) -> Json<Vec<Problem>> {
 }
 
 /// Who would receive a message on a topic, who would not and by which rule, and what is retained.
-#[utoipa::path(get, path = "/why/topic", params(AboutTopic), responses((status = OK, body = TopicReport), (status = 400, body = Failure)))]
-pub async fn why_topic(State(admin): Admin, Query(AboutTopic { topic }): Query<AboutTopic>) -> Answer<TopicReport> {
+///
+/// A viewer is not shown the retained payload.
+#[utoipa::path(get, path = "/why/topic", security(("token" = ["viewer"])), params(AboutTopic), responses((status = OK, body = TopicReport), (status = 400, body = Failure)))]
+pub async fn why_topic(
+    State(admin): Admin,
+    Extension(caller): Extension<Caller>,
+    Query(AboutTopic { topic }): Query<AboutTopic>,
+) -> Answer<TopicReport> {
     let (name, broker, clock) = (TopicName::new(topic.as_bytes())?, admin.broker(), admin.wall_clock());
     let retained = broker.router.retained_for(TopicFilter::from_validated(&topic)).read().get(name.as_bytes()).cloned();
     let retained = retained.filter(|entry| !entry.message.view().is_expired(clock.now));
@@ -119,6 +128,9 @@ pub async fn why_topic(State(admin): Admin, Query(AboutTopic { topic }): Query<A
         streams: streams(&admin, name),
         diagnosis: Vec::new(),
     };
+    if let Some(retained) = report.retained.as_mut().filter(|_| caller.role == OperatorRole::Viewer) {
+        retained.payload.hide();
+    }
     let subscribers = subscribers(&admin, name);
     let subscribed: HashSet<_> = subscribers.iter().map(|subscriber| subscriber.session.client_id.clone()).collect();
     let mut space = admin.capacity.list_space();
@@ -143,8 +155,11 @@ fn explain_login(entries: &mut [Entry], policies: &ListenerPolicies) -> Option<S
     let last =
         entries.iter_mut().rfind(|entry| matches!(entry.event, Event::ConnectionRefused(..) | Event::Connected(..)))?;
     let Event::ConnectionRefused(UserAndAddress { user: Some(user), .. }, cause) = &mut last.event else { return None };
-    let [is_unknown, is_wrong] =
-        [Denial::UnknownUser, Denial::WrongPassword].map(|denial| cause.ends_with(&denial.to_string()));
+    let [is_unknown, is_wrong] = [&[Denial::UnknownUser, Denial::NotInEither][..], &[Denial::WrongPassword]]
+        .map(|denials| denials.iter().any(|denial| cause.ends_with(&denial.to_string())));
+    if policies.0.iter().any(|policy| policy.auth.listed(user).is_some_and(|listed| listed.hash.is_some())) {
+        return None;
+    }
     let auths = || policies.0.iter().map(|policy| &policy.auth).filter(|_| is_unknown || is_wrong);
     if let Some(file) = auths().find_map(|auth| auth.file_awaiting_reload(user)) {
         let what = if is_unknown { "the user" } else { "the user's new password" };
@@ -162,6 +177,20 @@ fn explain_login(entries: &mut [Entry], policies: &ListenerPolicies) -> Option<S
     } else {
         None
     }
+}
+
+/// A ban of the client id, or of the user or the address that it last had. `id` may be an address too.
+fn current_ban(admin: &AdminState, id: &str, entries: &[Entry]) -> Option<Ban> {
+    let party = entries.iter().rev().find_map(|entry| entry.event.party());
+    let address = id.parse().ok().or(party.and_then(|party| party.address.ip()));
+    let stored =
+        admin.directory().read().bans.find(address, party.and_then(|party| party.user.as_deref()), Some(id)).cloned();
+    stored.or_else(|| {
+        admin.handles.network.automatic_bans.all().into_iter().find(|ban| match &ban.target {
+            BanTarget::Address(range) => address.is_some_and(|address| range.contains(&address)),
+            BanTarget::ClientId(name) | BanTarget::User(name) => name == id,
+        })
+    })
 }
 
 fn streams(admin: &AdminState, topic: TopicName<'_>) -> Vec<String> {
@@ -199,7 +228,9 @@ impl TopicReport {
     async fn add(&mut self, subscriber: Subscriber, space: &mut ListSpace, admin: &AdminState) -> Result<(), ApiError> {
         let Subscriber { session, group, qos } = subscriber;
         let (principal, online) = (session.principal(), session.lock().is_present());
-        let reason = match principal.rights.explain(Access::Read, self.topic.as_bytes()).check() {
+        let decision = principal.rights.explain(Access::Read, self.topic.as_bytes());
+        let role = decision.role().map(String::from);
+        let reason = match decision.check() {
             Err(denial) => Some(denial.to_string()),
             Ok(()) if !online && qos == QoS::AtMostOnce => Some("it is offline, and subscribed at QoS 0".into()),
             Ok(()) => None,
@@ -222,7 +253,7 @@ impl TopicReport {
         space.take(&(&client_id, &filter, &reason));
         match reason {
             Some(reason) => self.excluded.push(Exclusion { client_id, filter, reason }),
-            None => self.recipients.push(Recipient { client_id, filter, shared, qos: qos as u8, online }),
+            None => self.recipients.push(Recipient { client_id, filter, shared, qos: qos as u8, online, role }),
         }
         Ok(())
     }

@@ -47,6 +47,11 @@ impl RetainedMessage {
 }
 
 impl Payload {
+    /// Leaves only its length.
+    pub fn hide(&mut self) {
+        (self.payload, self.payload_base64, self.truncated) = (None, None, true);
+    }
+
     pub fn of(start: &[u8], length: usize) -> Self {
         let truncated = start.len() < length;
         let text = match str::from_utf8(start) {

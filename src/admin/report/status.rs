@@ -54,6 +54,21 @@ pub struct Status {
     pub request_ids: u64,
     /// Null on a single node. In a cluster, the counts above are those of all nodes that answer.
     pub cluster: Option<ClusterStatus>,
+    /// Null unless a listener uses the directory.
+    pub directory: Option<DirectoryCounts>,
+    /// A short digest of each kind of file, and of the settings, that the nodes of a cluster should agree on.
+    /// A single node has none.
+    #[serde(default)]
+    pub digests: BTreeMap<String, String>,
+    /// What needs an operator's attention, such as nodes that differ in their files.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DirectoryCounts {
+    pub users: usize,
+    pub roles: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -140,7 +155,18 @@ impl Status {
         let waiting_for = |name: &str, backlog| WaitingFor { name: name.into(), waiting: Waiting::of(backlog, clock) };
         let durability =
             if admin.handles.cluster.is_some() { "cluster" } else { env.settings.storage.durability.name() };
+        let in_force = admin.handles.in_force.load();
+        let directory = in_force.config.uses_directory().then(|| {
+            let contents = admin.directory().read();
+            DirectoryCounts { users: contents.users.count(), roles: contents.roles.len() }
+        });
+        let unwritten = admin.handles.audit.as_ref().map(|audit| audit.unwritten()).filter(|&count| count > 0);
+        let warning =
+            unwritten.map(|count| format!("the disk does not take the audit trail; entries that wait: {count}"));
         Ok(Self {
+            directory,
+            digests: if admin.handles.cluster.is_some() { in_force.digests.clone() } else { BTreeMap::new() },
+            warnings: warning.into_iter().collect(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: clock.age(admin.started),
             listeners: admin.handles.network.urls.lock().clone(),

@@ -92,6 +92,9 @@ pub struct Recipient {
     pub qos: u8,
     /// If not, messages at QoS 1 and 2 are queued.
     pub online: bool,
+    /// The role that lets it read the topic, if a role does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

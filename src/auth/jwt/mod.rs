@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use self::key::{Key, KeySet, usual_name};
 use crate::auth::denial::{Denial, TokenError};
 use crate::auth::hash::Fingerprint;
-use crate::auth::identity::{Identity, Proof};
+use crate::auth::identity::{Identity, Proof, TokenRights};
 use crate::auth::loader::{LoadWarning, Loader};
 use crate::auth::pool::POOL;
 use crate::auth::rules::{Effect, Rule, Rules};
@@ -121,7 +121,8 @@ impl Verifier {
         let user = claims.get(&self.claims.user).and_then(Value::as_str);
         let user = user.filter(|user| (1..=usize::from(u16::MAX)).contains(&user.len()) && !user.contains('\0'));
         let user = user.ok_or_else(|| TokenError::Claim(self.claims.user.clone()))?;
-        Ok(Identity::new(user, Proof::Token { key, expires, rules: self.rules(&claims)?.map(Arc::new) }))
+        let rights = TokenRights { rules: self.rules(&claims)?.map(Arc::new), roles: self.roles(&claims)? };
+        Ok(Identity::new(user, Proof::Token { key, expires, claims: rights }))
     }
 
     pub fn recheck(&self, key: Fingerprint, expires: SystemTime, now: SystemTime) -> Result<(), Denial> {
@@ -145,7 +146,21 @@ impl Verifier {
         for_us.then_some(()).ok_or(TokenError::Audience)
     }
 
-    /// `None` if the token says nothing about topics.
+    /// The claim is a list of names, or one text with spaces between them, as `scope` is.
+    fn roles(&self, claims: &Map<String, Value>) -> Result<Option<Box<[String]>>, TokenError> {
+        let Some(name) = &self.claims.roles else { return Ok(None) };
+        let nested = name.starts_with('/').then(|| Value::Object(claims.clone()));
+        let Some(claim) = nested.as_ref().map_or_else(|| claims.get(name), |all| all.pointer(name)) else {
+            return Ok(None);
+        };
+        let roles = match claim {
+            Value::String(names) => Some(names.split_whitespace().map(String::from).collect()),
+            list => list.as_array().and_then(|list| list.iter().map(|role| role.as_str().map(String::from)).collect()),
+        };
+        roles.map(Some).ok_or_else(|| TokenError::Claim(name.clone()))
+    }
+
+    /// `None` if the token has no list of filters.
     fn rules(&self, claims: &Map<String, Value>) -> Result<Option<Rules>, TokenError> {
         let mut rules = None;
         for (name, effect) in [(&self.claims.publish, Effect::Write), (&self.claims.subscribe, Effect::Read)] {

@@ -52,11 +52,11 @@ async fn a_silent_service_times_out() {
 async fn topics_are_asked_and_remembered_for_each_client_and_access() {
     let (url, mut requests) = service(&[("204 No Content", ""), ("200 OK", r#"{"result":"deny"}"#)]).await;
     let policy = policy(&format!("http.topic_url = '{url}'"), &[]);
-    let rights = policy.rights(&Identity::new("ann", Proof::Certificate), "c");
+    let rights = policy.rights(&Identity::new("ann", Proof::Certificate), None, "c");
     assert_eq!(rights.cached(Write, b"a"), None);
     rights.ask(Write, b"a").await.unwrap();
     assert_eq!((rights.cached(Write, b"a"), rights.cached(Read, b"a")), (Some(true), None));
-    assert_eq!(policy.rights(&Identity::new("ann", Proof::Unchecked), "c").cached(Write, b"a"), None);
+    assert_eq!(policy.rights(&Identity::new("ann", Proof::Unchecked), None, "c").cached(Write, b"a"), None);
     assert!(matches!(rights.ask(Read, b"$share/g/a/#").await, Err(Denial::HookRefusedTopic)));
     for (action, topic) in [("publish", "a"), ("subscribe", "a/#")] {
         let expected = json!({ "user": "ann", "client_id": "c", "action": action, "topic": topic });

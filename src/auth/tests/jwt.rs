@@ -79,7 +79,8 @@ async fn the_header_cannot_waive_the_signature() {
 #[tokio::test]
 async fn rights_in_a_token_replace_the_acl() {
     let policy = with_secret("acl_file = 'acl'");
-    let rights = async |claims| policy.rights(&policy.authenticate(login("", &token(claims))).await.unwrap(), "c");
+    let rights =
+        async |claims| policy.rights(&policy.authenticate(login("", &token(claims))).await.unwrap(), None, "c");
     let claimed = rights(json!({ "publish": ["up/#"] })).await;
     assert!(
         claimed.allows(Write, b"up/1")
@@ -88,7 +89,7 @@ async fn rights_in_a_token_replace_the_acl() {
     );
     let unclaimed = rights(json!({})).await;
     assert!(unclaimed.allows(Write, b"acl/ann") && !unclaimed.allows(Write, b"up/1"));
-    assert!(policy.rights(&Identity::stored(Some("ann"), None), "c").allows(Read, b"unknown/until/she/returns"));
+    assert!(policy.rights(&Identity::stored(Some("ann"), None), None, "c").allows(Read, b"unknown/until/she/returns"));
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ fn load(anonymous: bool, auth: &str, files: &[(&str, &str)]) -> Result<(AuthPoli
     files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     let text = format!("[[listener]]\nbind = '127.0.0.1:0'\nallow_anonymous = {anonymous}\n[auth]\n{auth}");
     let short = |line: String| line.replace(&format!("{}/", folder.path().display()), "");
-    match AuthPolicy::load(&Config::parse(&text, &folder).unwrap().listeners, &[]) {
+    match AuthPolicy::load(&Config::parse(&text, &folder).unwrap().listeners, &Default::default(), &[]) {
         Ok(Policies { mut policies, warnings }) => {
             Ok((policies.remove(0), warnings.iter().map(Problem::to_string).map(short).collect()))
         }

@@ -70,8 +70,8 @@ impl ClientState {
         let reply = match challenge.answer(auth, identity.user(), &listener_policy.auth, replies.capabilities) {
             Ok(AuthProgress::Asked(packet)) => packet,
             Ok(AuthProgress::Proven(identity, properties)) => {
-                let principal = Principal::new(identity, &session.client_id, listener_policy.clone(), peer.clone());
-                locked.set_principal(principal);
+                let principal = Principal::admit(identity, &session.client_id, listener_policy.clone(), peer.clone());
+                locked.set_principal(principal.map_err(|denial| Close::Revoked(denial.into()))?);
                 auth_packet(ReasonCode::SUCCESS, &properties, replies.capabilities)?
             }
             // DISCONNECT lacks the codes with which CONNACK turns a login away [MQTT-4.12.1-2].

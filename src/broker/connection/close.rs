@@ -192,6 +192,11 @@ impl Close {
         }
     }
 
+    /// Whether the client itself has ended the connection, in a way that nobody else could have brought about.
+    pub fn is_by_client(&self) -> bool {
+        matches!(self, Self::Disconnect(_) | Self::Hangup | Self::Network(_) | Self::Packet(_) | Self::OutOfTurn(_))
+    }
+
     /// Whether this is usual in any network, rather than something to look into.
     pub fn is_routine(&self) -> bool {
         if let Self::Network(error) = self {

@@ -265,6 +265,12 @@ impl ConnectRequest {
         }
         if policy.use_username_as_clientid {
             self.replace_client_id(user.ok_or(Denial::NoUserForClientId)?)?;
+        } else if let Some(user) = user.filter(|_| !self.has_own_id())
+            && let Some(prefix) = policy.client_id_pattern(user).and_then(|pattern| pattern.prefix_for(user))
+            && prefix.len() + self.client_id.len() <= u16::MAX.into()
+        {
+            // An assigned id must be new [MQTT-3.2.2-16], so only a pattern that allows a suffix can give one.
+            self.replace_client_id(&(prefix + &self.client_id))?;
         }
         self.mount_point = policy.mount_point.clone();
         Ok(())

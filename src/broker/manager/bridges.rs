@@ -67,8 +67,8 @@ impl Manager {
         let size = self.sessions.get(client_id).map(|registration| registration.size);
         let lifetime = if cx.turn.env.store.is_some() { Lifetime::Durable } else { Lifetime::Process };
         let (kind, principal) = (PeerKind::Bridge, Principal::internal("bridge"));
-        let new = || Session::new(self.subscriptions.new_id(), client_id.clone(), kind, lifetime, principal);
-        let registration = self.sessions.get_or_insert(client_id, size.unwrap_or(0), new);
+        let new = || Session::new(self.subscriptions.new_id(), client_id.clone(), kind, lifetime, principal.clone());
+        let registration = self.sessions.get_or_insert(client_id, &principal, size.unwrap_or(0), new);
         if size.is_none() {
             registration.offline_since = Some(cx.turn.now);
             registration.record_description(cx.turn);

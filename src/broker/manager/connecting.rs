@@ -59,15 +59,18 @@ impl Manager {
         if attach.expiry > 0 && !is_durable && !turn.reserve_has_room(attach.client_id.len()) {
             return Err(AttachError::Unavailable(Unavailable::StoreFull));
         }
-        // A reload that came during the login has not seen this client.
+        // A reload or a change to the directory that came during the login has not seen this client.
         let listener_policies = turn.env.settings.listener_policies.load();
-        if !listener_policies.is_current(&attach.principal.listener_policy) {
+        if !attach.principal.is_current(&listener_policies) {
             let Renewal { principal, revoked } = attach.principal.renew(&attach.client_id, &listener_policies);
             attach.principal = revoked.map_or(Ok(principal), |denial| Err(AttachError::Denied(denial)))?;
         }
         let Some(holder) = holder else { return Ok(()) };
         let earlier = holder.session.principal();
-        attach.principal.may_take_over(&earlier).map_err(AttachError::Denied)?;
+        match attach.principal.may_take_over(&earlier) {
+            Err(_) if attach.principal.has_better_claim(&earlier, &attach.client_id) => attach.clean_start = true,
+            outcome => outcome.map_err(AttachError::Denied)?,
+        }
         attach.clean_start |= !attach.principal.may_resume(&earlier);
         let (resumes, filters) = (!attach.clean_start && holder.expiry > 0, || self.filters(&attach.client_id));
         if resumes
@@ -95,7 +98,7 @@ impl Manager {
         let kind = if bridge_output.is_some() { PeerKind::Bridge } else { PeerKind::Client };
         let new = || Session::new(self.subscriptions.new_id(), client_id.clone(), kind, lifetime, principal.clone());
         let size = session_size(&client_id, &principal, expiry, will.as_deref());
-        let registration = self.sessions.get_or_insert(&client_id, size, new);
+        let registration = self.sessions.get_or_insert(&client_id, &principal, size, new);
         // This cancels a Will whose delay is still running [MQTT-3.1.3-9].
         (registration.expiry, registration.offline_since, registration.will) = (expiry, None, will);
 

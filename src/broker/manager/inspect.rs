@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::state::Manager;
+use crate::auth::directory::Scope;
 use crate::base::Timestamp;
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
@@ -48,6 +49,20 @@ impl Manager {
         list.next = parts.next().map(|(index, _)| index);
         list.pages.push(sessions);
         list
+    }
+
+    /// From now on, [`Self::sessions_in`] can find a user's sessions.
+    pub fn index_users(&mut self) {
+        self.sessions.index_users();
+    }
+
+    /// At least the sessions that `scope` names, or `None` if all have to be looked at.
+    pub fn sessions_in(&self, scope: &Scope) -> Option<Vec<Arc<Session>>> {
+        let mut found = Vec::from_iter(scope.client_ids.iter().filter_map(|id| self.sessions.get(id)));
+        for user in &scope.users {
+            found.extend(self.sessions.of_user(user)?);
+        }
+        (!scope.is_everyone).then(|| found.into_iter().map(|registration| registration.session.clone()).collect())
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {

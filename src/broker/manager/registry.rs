@@ -23,6 +23,8 @@ pub(super) struct Registry {
     parts: Vec<HashMap<Arc<str>, Box<Registration>>>,
     hasher: RandomState,
     pub bridges: BTreeSet<Arc<str>>,
+    /// Each client id that has a user, behind a hash of the user's name. Only a broker with the directory pays for it.
+    by_user: Option<BTreeSet<(u64, Arc<str>)>>,
     /// For each offline session, when its Will is due or else when it ends.
     pub deadlines: BTreeSet<(Timestamp, Arc<str>)>,
     /// The sum of [`Registration::size`].
@@ -53,7 +55,8 @@ pub struct Will {
 impl Default for Registry {
     fn default() -> Self {
         let parts = (0..PARTS).map(|_| HashMap::default()).collect();
-        Self { parts, hasher: RandomState::default(), bridges: BTreeSet::new(), deadlines: BTreeSet::new(), size: 0 }
+        let (hasher, bridges, deadlines) = Default::default();
+        Self { parts, hasher, bridges, by_user: None, deadlines, size: 0 }
     }
 }
 
@@ -67,13 +70,16 @@ impl Registry {
         self.parts[part].get_mut(client_id).map(Box::as_mut)
     }
 
-    /// Gives the client id's registration this `size`. A new one is offline and never expires.
+    /// Gives the client id's registration this `size`, for a session that is about to get this `principal`. A new one
+    /// is offline and never expires.
     pub fn get_or_insert(
         &mut self,
         client_id: &Arc<str>,
+        principal: &Principal,
         size: u32,
         new: impl FnOnce() -> Arc<Session>,
     ) -> &mut Registration {
+        self.move_in_index(client_id, Some(principal));
         let part = self.part(client_id);
         let registration = self.parts[part].entry(client_id.clone()).or_insert_with(|| {
             let (session, filters, offline_since) = (new(), Filters::default(), Some(Timestamp(0)));
@@ -87,11 +93,42 @@ impl Registry {
 
     pub fn remove(&mut self, client_id: &Arc<str>) -> Option<Box<Registration>> {
         self.cancel_deadline(client_id);
+        self.move_in_index(client_id, None);
         let part = self.part(client_id);
         let registration = self.parts[part].remove(client_id)?;
         self.size -= u64::from(registration.size);
         self.bridges.remove(client_id);
         Some(registration)
+    }
+
+    pub fn index_users(&mut self) {
+        let entry =
+            |Registration { session, .. }: &Registration| self.index_entry(&session.principal(), &session.client_id);
+        if self.by_user.is_none() {
+            self.by_user = Some(self.parts().flatten().filter_map(entry).collect());
+        }
+    }
+
+    /// The user's sessions, or `None` if there is no index. Rarely, another user's are among them.
+    pub fn of_user(&self, user: &str) -> Option<impl Iterator<Item = &Registration> + use<'_>> {
+        let key = self.hasher.hash_one(user);
+        let entries = self.by_user.as_ref()?.range((key, Arc::default())..).take_while(move |(other, _)| *other == key);
+        Some(entries.filter_map(|(_, client_id)| self.get(client_id)))
+    }
+
+    fn move_in_index(&mut self, client_id: &Arc<str>, new: Option<&Principal>) {
+        let Some(mut index) = self.by_user.take() else { return };
+        let session = self.get(client_id).map(|registration| &registration.session);
+        if let Some(entry) = session.and_then(|session| self.index_entry(&session.principal(), client_id)) {
+            index.remove(&entry);
+        }
+        let client_id = session.map_or(client_id, |session| &session.client_id);
+        index.extend(new.and_then(|principal| self.index_entry(principal, client_id)));
+        self.by_user = Some(index);
+    }
+
+    fn index_entry(&self, principal: &Principal, client_id: &Arc<str>) -> Option<(u64, Arc<str>)> {
+        Some((self.hasher.hash_one(principal.identity.user()?), client_id.clone()))
     }
 
     /// Must precede any change to what the deadline rests on. Returns whether the client id has a session.

@@ -25,7 +25,7 @@ impl Manager {
             Session::new(id, client_id.clone(), PeerKind::of_stored(client_id), Lifetime::Durable, principal.clone())
         };
         let registration =
-            self.sessions.get_or_insert(client_id, session_size(client_id, &principal, expiry, None), new);
+            self.sessions.get_or_insert(client_id, &principal, session_size(client_id, &principal, expiry, None), new);
         let mut session = registration.session.lock();
         let has_come_or_gone = session.is_present() != is_online;
         session.set_principal(principal);

@@ -48,8 +48,10 @@ impl Manager {
             Principal::restored(identity, &client_id, &stored.listener, &cx.turn.settings.listener_policies.load());
         let will = stored.will.clone().map(|(delay, message)| Will { message, delay });
         let size = session_size(&client_id, &principal, stored.expiry, will.as_ref());
-        let new = || Session::new(id, client_id.clone(), PeerKind::of_stored(&client_id), Lifetime::Durable, principal);
-        let registration = self.sessions.get_or_insert(&client_id, size, new);
+        let new = || {
+            Session::new(id, client_id.clone(), PeerKind::of_stored(&client_id), Lifetime::Durable, principal.clone())
+        };
+        let registration = self.sessions.get_or_insert(&client_id, &principal, size, new);
         registration.restore(&mut stored, cx.turn);
         for (filter, options) in &stored.subscriptions {
             let cursor =

@@ -61,9 +61,7 @@ impl Session {
     /// Checks the client against `listener_policies`, and disconnects it if they would not admit it, saying why. Checking
     /// a certificate is slow, so it is done without the lock.
     pub fn renew(self: &Arc<Self>, listener_policies: &ListenerPolicies, turn: &mut Turn<'_>) -> Option<Arc<Denial>> {
-        while let Some(old) =
-            Some(self.principal()).filter(|principal| !listener_policies.is_current(&principal.listener_policy))
-        {
+        while let Some(old) = Some(self.principal()).filter(|principal| !principal.is_current(listener_policies)) {
             let Renewal { principal, revoked } = old.renew(&self.client_id, listener_policies);
             let mut locked = self.lock();
             if Arc::ptr_eq(locked.principal(), &old) {

@@ -5,17 +5,15 @@ use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_RSA_SHA256, SanType,
+    BasicConstraints, CertifiedIssuer, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_RSA_SHA256,
 };
-use rustls::pki_types::ServerName;
 use uuid::Uuid;
 
+use crate::auth::authority::{Authority, host, parameters, server_parameters};
 use crate::auth::{DEFAULT_ROUNDS, new_hash, with_entry};
-use crate::cli::folder_owner::share_with_folder;
+use crate::base::share_with_folder;
 use crate::cli::output::{Exit, fail, print_result};
 
 #[derive(clap::Args)]
@@ -55,7 +53,7 @@ fn is_packaged(file: &Path) -> bool {
 
 fn files(options: &Options, password: &str, is_packaged: bool) -> Result<Vec<NewFile>, InitError> {
     // Two set-ups must not give their authorities one name, or a client could not trust both.
-    let mut authority = parameters(&format!("Darter CA {:.8}", Uuid::new_v4().to_string()), &[], AUTHORITY_DAYS)?;
+    let mut authority = parameters(&format!("Darter CA {:.8}", Uuid::new_v4().to_string()), AUTHORITY_DAYS);
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     // Its key is RSA, as a device that needs the RSA certificate may have no elliptic curves at all.
@@ -63,19 +61,9 @@ fn files(options: &Options, password: &str, is_packaged: bool) -> Result<Vec<New
 
     let mut names = options.host.clone();
     names.extend(LOCAL_NAMES.map(String::from).into_iter().filter(|name| !options.host.contains(name)));
-    let mut server = parameters(&names[0], &names, SERVER_DAYS)?;
-    // mbedTLS before 3.5 and BearSSL compare the address that they are given with DNS names alone.
-    for address in names.iter().filter(|name| name.parse::<Ipv4Addr>().is_ok()) {
-        server.subject_alt_names.push(SanType::DnsName(address.as_str().try_into()?));
-    }
-    server.is_ca = IsCa::ExplicitNoCa;
-    server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    server.use_authority_key_identifier_extension = true;
+    let (server, rsa_server) = (server_parameters(&names, false)?, server_parameters(&names, true)?);
     // P-256 is the curve that every small device has, and is quickest at.
-    let (key, rsa_key, mut rsa_server) =
-        (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, KeyPair::generate_for(&PKCS_RSA_SHA256)?, server.clone());
-    rsa_server.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+    let (key, rsa_key) = (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, KeyPair::generate_for(&PKCS_RSA_SHA256)?);
 
     let (passwords, _) = with_entry("", USER, Some(&new_hash(password.as_bytes(), DEFAULT_ROUNDS)));
     let by_ipv6 = options.host.iter().any(|host| host.contains(':'));
@@ -87,8 +75,8 @@ fn files(options: &Options, password: &str, is_packaged: bool) -> Result<Vec<New
     let bind = SocketAddr::new(address, options.port).to_string();
     let config = include_str!("darter.toml").replace("0.0.0.0:8883", &bind);
     let files = [
-        ("ca.pem", PUBLIC, authority.pem()),
-        (AUTHORITY_KEY, SECRET, authority.key().serialize_pem()),
+        (Authority::CERTIFICATE, PUBLIC, authority.pem()),
+        (Authority::KEY, SECRET, authority.key().serialize_pem()),
         ("server.pem", PUBLIC, server.signed_by(&key, &authority)?.pem()),
         ("server.key", SECRET, key.serialize_pem()),
         ("server-rsa.pem", PUBLIC, rsa_server.signed_by(&rsa_key, &authority)?.pem()),
@@ -98,15 +86,6 @@ fn files(options: &Options, password: &str, is_packaged: bool) -> Result<Vec<New
         (CONFIG, PUBLIC, if is_packaged { config.replace(OWN_STORE, PACKAGED_STORE) } else { config }),
     ];
     Ok(files.map(|(name, mode, text)| NewFile { name, mode, text }).into())
-}
-
-/// Valid from yesterday, for devices whose clocks are behind or in another zone.
-fn parameters(common_name: &str, names: &[String], days: u32) -> Result<CertificateParams, rcgen::Error> {
-    let mut parameters = CertificateParams::new(names)?;
-    let yesterday = SystemTime::now() - DAY;
-    (parameters.not_before, parameters.not_after) = (yesterday.into(), (yesterday + DAY * days).into());
-    parameters.distinguished_name.push(DnType::CommonName, format!("{common_name:.64}"));
-    Ok(parameters)
 }
 
 /// Writes all of the files or none, and gives the folder's whole path.
@@ -120,7 +99,8 @@ fn write(folder: &Path, files: &[NewFile]) -> Result<PathBuf, InitError> {
     let written = files.iter().try_for_each(|NewFile { name, mode, text }| {
         let mut file = OpenOptions::new().write(true).create_new(true).mode(*mode).open(folder.join(name))?;
         created.push(folder.join(name));
-        if *name != AUTHORITY_KEY {
+        // It is the one file that the broker has no need to read.
+        if *name != Authority::KEY {
             share_with_folder(&file, folder)?;
         }
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
@@ -142,7 +122,7 @@ fn write_over_packaged(folder: &Path, files: &[NewFile]) -> Result<PathBuf, Init
 }
 
 fn instructions(options: &Options, folder: &Path, password: &str, is_packaged: bool) -> String {
-    let [config, ca, passwords] = [CONFIG, "ca.pem", "passwd"].map(|name| quote(&folder.join(name)));
+    let [config, ca] = [CONFIG, Authority::CERTIFICATE].map(|name| quote(&folder.join(name)));
     let (folder, host, port) = (folder.display(), &options.host[0], options.port);
     let start = if is_packaged {
         "The package's configuration is now darter.toml.orig. Restart the service:\n\n    systemctl restart darter"
@@ -157,8 +137,10 @@ fn instructions(options: &Options, folder: &Path, password: &str, is_packaged: b
          Publish as {USER}, whose password is shown only here:\n\n    \
          mosquitto_pub -h {host} -p {port} --cafile {ca} -u {USER} -P {password} -t hello -m world -q 1\n\n\
          Give each device a copy of ca.pem and a user of its own:\n\n    \
-         darter passwd {passwords} DEVICE\n\n\
-         The broker does not read ca.key. Keep it somewhere safe, to renew both certificates within {SERVER_DAYS} days."
+         darter -c {config} users add DEVICE --generate\n\n\
+         The broker does not read ca.key. Keep it safe: `darter certs` needs it, to issue certificates for devices \
+         and to renew the server's within {} days.",
+        Authority::SERVER_DAYS
     )
 }
 
@@ -167,12 +149,6 @@ fn quote(file: &Path) -> String {
     let text = file.to_string_lossy();
     let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-fn host(text: &str) -> Result<String, &'static str> {
-    let name = text.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
-    let is_valid = ServerName::try_from(&*name).is_ok() && !name.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-    is_valid.then_some(name).ok_or("give the DNS name or IP address that clients connect to, with no scheme or port")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -187,9 +163,6 @@ enum InitError {
 
 const CONFIG: &str = "darter.toml";
 
-/// The one file that the broker has no need to read.
-const AUTHORITY_KEY: &str = "ca.key";
-
 const OWN_STORE: &str = r#"dir = "data""#;
 const PACKAGED_STORE: &str = r#"dir = "/var/lib/darter""#;
 
@@ -199,11 +172,6 @@ const USER: &str = "admin";
 const LOCAL_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 const AUTHORITY_DAYS: u32 = 20 * 365;
-
-/// The longest validity that Apple's systems accept.
-const SERVER_DAYS: u32 = 825;
-
-const DAY: Duration = Duration::from_hours(24);
 
 const PUBLIC: u32 = 0o644;
 const SECRET: u32 = 0o600;

@@ -29,9 +29,10 @@ pub(super) fn backup(api: &ApiClient, dir: &Path, output: Output) -> Outcome {
     let summary = local::verify(draft.path())?;
     move_files(draft.path(), dir).map_err(failed)?;
     draft.close().and_then(|()| File::open(dir)?.sync_all()).map_err(failed)?;
-    output.show(&summary, |&Summary { bytes, sessions, queued, retained, streamed, .. }| {
+    output.show(&summary, |&Summary { bytes, sessions, queued, retained, streamed, users, .. }| {
         let mut contents = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
         contents.extend((streamed > 0).then(|| format!(", messages in streams: {streamed}")));
+        contents.extend((users > 0).then(|| format!(", users: {users}")));
         format!("copied {} to {}, and verified it\n{contents}", ByteSize(bytes), dir.display())
     })
 }
@@ -42,7 +43,14 @@ fn unpack(archive: impl Read, dir: &Path) -> io::Result<()> {
     archive.unpack(dir)?;
     // An archive whose writer failed is ended like any other. The error follows it.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    fs::read_dir(dir)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())
+    sync_tree(dir)
+}
+
+fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    File::open(path)?.sync_all()
 }
 
 /// Backwards by name, so that the oldest file comes last, and what is there before that is refused as incomplete.

@@ -13,6 +13,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::net::UnixStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
@@ -20,6 +21,8 @@ use tokio::time::timeout;
 use crate::admin::ControlSocket;
 use crate::admin::api::{Failure, Page, Waiting};
 use crate::auth::admin_token::TokenFileError;
+use crate::auth::authority::AuthorityError;
+use crate::cli::password_input::PasswordError;
 use crate::config::Config;
 use crate::storage::local::StoreError;
 
@@ -64,6 +67,21 @@ pub(super) enum CommandError {
     NoDashboard,
     #[error(transparent)]
     Token(#[from] TokenFileError),
+    #[error(transparent)]
+    Password(#[from] PasswordError),
+    #[error(transparent)]
+    Authority(#[from] AuthorityError),
+    #[error(
+        "found no ca.pem with its ca.key beside the configuration or its certificates; name their folder with --ca"
+    )]
+    NoAuthority,
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    File(PathBuf, io::Error),
+    /// A refusal that concerns a file's contents, and not the command line.
+    #[error("{0}")]
+    BadFile(String),
+    #[error("{} exists; remove it, or choose another folder", .0.display())]
+    Exists(PathBuf),
     #[error("{} is not empty", .0.display())]
     NotEmpty(PathBuf),
     #[error("cannot copy the store to {}: {}", .0.display(), .1)]
@@ -93,8 +111,24 @@ impl ApiClient {
         self.open(method, path, query)?.into_body().json()
     }
 
-    pub fn post<T: DeserializeOwned>(&self, route: &str, body: &serde_json::Value) -> Result<T> {
-        self.request(Method::POST, &format!("/api/v1/{route}"), body.to_string())?.into_body().json()
+    pub fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Params<'_>,
+        body: &Value,
+    ) -> Result<T> {
+        self.upload(method, path, query, body.to_string().into())
+    }
+
+    pub fn upload<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Params<'_>,
+        body: Bytes,
+    ) -> Result<T> {
+        self.request(method, &uri(path, query), body)?.into_body().json()
     }
 
     /// Hands `take` each line of an answer that may be silent for long, until it returns false.
@@ -110,11 +144,11 @@ impl ApiClient {
     }
 
     /// Every item of a list, asked for a page at a time.
-    pub fn list<T: DeserializeOwned>(&self, name: &str, filter: (&str, Option<&str>)) -> Result<Vec<T>> {
+    pub fn list<T: DeserializeOwned>(&self, name: &str, filters: Params<'_>) -> Result<Vec<T>> {
         let (mut all, mut after) = (Vec::new(), None);
         loop {
             let Page { items, next } =
-                self.get(&[name], &[filter, ("limit", Some("1000")), ("after", after.as_deref())])?;
+                self.get(&[name], &[filters, &[("limit", Some("1000")), ("after", after.as_deref())]].concat())?;
             all.extend::<Vec<T>>(items);
             after = next;
             if after.is_none() {
@@ -124,22 +158,17 @@ impl ApiClient {
     }
 
     pub fn open(&self, method: Method, path: &[&str], query: Params<'_>) -> Result<Response<BodyReader<'_>>> {
-        let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
-        let path = Vec::from_iter(path.iter().copied().map(encode)).join("/");
-        let query =
-            Vec::from_iter(query.iter().filter_map(|&(name, value)| Some(format!("{name}={}", encode(value?)))));
-        self.request(method, &format!("/api/v1/{path}?{}", query.join("&")), String::new())
+        self.request(method, &uri(path, query), Bytes::new())
     }
 
     pub fn check_ready(&self) -> Result<()> {
-        self.request(Method::GET, "/readyz", String::new()).map(drop)
+        self.request(Method::GET, "/readyz", Bytes::new()).map(drop)
     }
 
-    fn request(&self, method: Method, uri: &str, body: String) -> Result<Response<BodyReader<'_>>> {
+    fn request(&self, method: Method, uri: &str, body: Bytes) -> Result<Response<BodyReader<'_>>> {
         let limit = self.timeout.unwrap_or(if method == Method::GET { SHORT_TIMEOUT } else { LONG_TIMEOUT });
         let request = Request::builder().method(method).uri(uri).header("content-type", "application/json");
-        let request =
-            request.header("host", "localhost").body(Full::new(Bytes::from(body))).map_err(io::Error::other)?;
+        let request = request.header("host", "localhost").body(Full::new(body)).map_err(io::Error::other)?;
         let exchange = async {
             let stream = self.connect().await.map_err(|error| self.explain(error))?;
             let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
@@ -176,6 +205,18 @@ impl ApiClient {
             _ => error.into(),
         }
     }
+}
+
+fn uri(path: &[&str], query: Params<'_>) -> String {
+    let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
+    let path = Vec::from_iter(path.iter().copied().map(encode)).join("/");
+    let query = Vec::from_iter(query.iter().filter_map(|&(name, value)| Some(format!("{name}={}", encode(value?)))));
+    format!("/api/v1/{path}?{}", query.join("&"))
+}
+
+/// The value of a query's parameter that is sent only if it is set.
+pub(super) fn flag(is_set: bool) -> Option<&'static str> {
+    is_set.then_some("true")
 }
 
 impl CommandError {

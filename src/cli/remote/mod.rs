@@ -1,6 +1,9 @@
 //! The commands that talk to a running broker.
 
+mod audit;
 mod backup;
+mod bans;
+mod certificates;
 mod client;
 mod drain;
 mod events;
@@ -10,11 +13,15 @@ mod publish;
 mod queues;
 mod reload;
 mod retained;
+mod roles;
 mod sessions;
 mod status;
 mod streams;
 mod times;
+mod tokens;
 mod trace;
+mod user_import;
+mod users;
 mod why;
 
 use std::path::PathBuf;
@@ -22,6 +29,7 @@ use std::time::Duration;
 
 use self::client::{ApiClient, CommandError, LONG_TIMEOUT};
 use self::format::{Outcome, Output};
+pub(super) use self::roles::directory_for;
 use super::output::{Exit, print_error, print_result};
 use crate::auth::admin_token;
 use crate::cli::table;
@@ -60,6 +68,18 @@ pub(super) enum Command {
     Why(why::Options),
     /// Show packets as they pass
     Trace(trace::Options),
+    /// Add, change, list, import and export the users of the directory
+    Users(users::Options),
+    /// Set, list and delete the roles that give users their topics
+    Roles(roles::Options),
+    /// Ban an address, a user or a client id, or list or lift bans
+    Bans(bans::Options),
+    /// Issue, list and revoke the certificates of devices, and renew the server's
+    Certs(certificates::Options),
+    /// Add, list and delete operators' tokens for the API and the dashboard
+    Tokens(tokens::Options),
+    /// Show who has changed what, and who has tried to; in a cluster, on this node
+    Audit(audit::Options),
     /// Apply the configuration, all or nothing
     Reload(reload::Options),
     /// Exit with 0 if the broker is ready for clients
@@ -81,6 +101,7 @@ pub(super) fn run(config: &Config, command: Command, timeout: Option<Duration>) 
     let timeout = timeout.or(match command {
         Command::Health => Some(Duration::from_secs(2)),
         Command::Backup { .. } => Some(LONG_TIMEOUT),
+        Command::Users(ref options) if options.is_import() => Some(Duration::MAX),
         _ => None,
     });
     let outcome = ApiClient::of(config, timeout).and_then(|api| match command {
@@ -98,6 +119,12 @@ pub(super) fn run(config: &Config, command: Command, timeout: Option<Duration>) 
         Command::Events(options) => events::events(&api, &options),
         Command::Why(options) => why::why(&api, &options),
         Command::Trace(options) => trace::trace(&api, &options),
+        Command::Users(options) => users::users(&api, config, &options),
+        Command::Roles(options) => roles::roles(&api, options),
+        Command::Bans(options) => bans::bans(&api, &options),
+        Command::Certs(options) => certificates::certificates(&api, config, &options),
+        Command::Tokens(options) => tokens::tokens(&api, &options),
+        Command::Audit(options) => audit::audit(&api, &options),
         Command::Reload(options) => reload::reload(&api, &options),
         Command::Health => api.check_ready().map(|()| print_result("ready", Exit::Success)),
         Command::Drain(options) => drain::drain(&api, &options),

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::Method;
 use serde_json::json;
 
 use super::client::{ApiClient, CommandError};
@@ -36,7 +37,7 @@ pub(super) fn publish(api: &ApiClient, Options { topic, payload, stdin, qos, ret
     }
     let body =
         json!({ "topic": topic, "payload_base64": BASE64_STANDARD.encode(&payload), "qos": qos, "retain": retain });
-    output.show(&api.post("publish", &body)?, |&Published { matched, duplicate }| {
+    output.show(&api.send(Method::POST, &["publish"], &[], &body)?, |&Published { matched, duplicate }| {
         match (duplicate, matched, retain) {
             (true, ..) => "not published: it repeats a request id",
             (_, _, true) if payload.is_empty() => "published, and the retained message is removed",

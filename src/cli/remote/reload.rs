@@ -2,7 +2,7 @@
 
 use hyper::Method;
 
-use super::client::ApiClient;
+use super::client::{ApiClient, flag};
 use super::format::{Outcome, Output};
 use crate::admin::{Affected, ReloadReport};
 use crate::cli::table::{TextTable, escaped};
@@ -17,8 +17,8 @@ pub(in crate::cli) struct Options {
 }
 
 pub(super) fn reload(api: &ApiClient, &Options { dry_run, output }: &Options) -> Outcome {
-    let report = api.call(Method::POST, &["reload"], &[("dry_run", dry_run.then_some("true"))])?;
-    output.show(&report, |ReloadReport { warnings, needs_restart, disconnected, losing_rights }| {
+    let report = api.call(Method::POST, &["reload"], &[("dry_run", flag(dry_run))])?;
+    output.show(&report, |ReloadReport { warnings, needs_restart, disconnected, losing_rights, .. }| {
         let mut text = String::from_iter(warnings.iter().map(|warning| format!("warning: {}\n", escaped(warning))));
         text.extend(needs_restart.iter().map(|setting| format!("the change to {setting} takes a restart\n")));
         text += &table(if dry_run { "WOULD_BE_DISCONNECTED WHY" } else { "DISCONNECTED WHY" }, disconnected);

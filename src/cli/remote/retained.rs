@@ -33,7 +33,7 @@ enum Action {
 
 pub(super) fn retained(api: &ApiClient, Options { action, filter, output }: &Options) -> Outcome {
     let Some(Action::Delete { filter, dry_run }) = action else {
-        return output.show(&api.list("retained", ("filter", Some(filter)))?, |all| table(all));
+        return output.show(&api.list("retained", &[("filter", Some(filter))])?, |all| table(all));
     };
     let query = [("filter", Some(&**filter)), ("dry_run", dry_run.then_some("true"))];
     output.show(&api.call(Method::DELETE, &["retained"], &query)?, |Deleted { deleted, topics }| {

@@ -48,7 +48,7 @@ pub(super) fn sessions(api: &ApiClient, options: &Options) -> Outcome {
 pub(super) fn list_or_show(api: &ApiClient, list: &str, Selection { id, search, output }: &Selection) -> Outcome {
     match id {
         Some(id) => output.show(&api.get(&[list, id], &[])?, detail),
-        None => output.show(&api.list(list, ("search", search.as_deref()))?, |all| match list {
+        None => output.show(&api.list(list, &[("search", search.as_deref())])?, |all| match list {
             "clients" => client_table(all),
             _ => session_table(all),
         }),

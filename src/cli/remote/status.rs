@@ -59,6 +59,10 @@ fn summary(status: &Status) -> String {
             table.field("Node", format!("{}: {}", node.name, figures.map_or("does not answer".into(), describe)));
         }
     }
+    status.warnings.iter().for_each(|warning| table.field("Warning", warning));
+    if let Some(directory) = &status.directory {
+        table.field("Directory", format!("{} users, {} roles", directory.users, directory.roles));
+    }
     table.field("Clients", format!("{connections} connected, {sessions} sessions, {subscriptions} subscriptions"));
     let flow =
         |rate: f64, bytes: f64, total| format!("{rate:.0} messages/s, {}/s, {total} in all", ByteSize(bytes as u64));

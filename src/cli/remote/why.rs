@@ -68,7 +68,8 @@ fn topic(report: &TopicReport) -> String {
             (false, false) if recipient.client_id.starts_with(BRIDGE_ID_PREFIX) => "queued until its link is back",
             (false, false) => "queued until it is back, unless published at QoS 0",
         };
-        recipients.row(&[&recipient.client_id, &recipient.filter, &recipient.qos, &how]);
+        let role = recipient.role.as_ref().map(|role| format!(", by the role {role}")).unwrap_or_default();
+        recipients.row(&[&recipient.client_id, &recipient.filter, &recipient.qos, &format_args!("{how}{role}")]);
     }
     report.excluded.iter().for_each(|one| excluded.row(&[&one.client_id, &one.filter, &one.reason]));
     let unless = |is_empty: bool, text: String| if is_empty { String::new() } else { text };

@@ -249,7 +249,8 @@ impl<'a> ImportedConfig<'a> {
     /// A session's owner, and a listener with its rights. Where the file leaves those open, everything that matches its
     /// subscriptions is queued, and its client's rights are applied when it returns.
     fn owner<'s>(self, session: &SessionRecord<'s>) -> Option<(Option<&'s str>, &'a str)> {
-        let rights = |listener: &'a ImportedListener| (&listener.acl_file, listener.checks_names());
+        let rights =
+            |listener: &'a ImportedListener| (&listener.acl_file, &listener.anonymous_roles, listener.checks_names());
         let by_port = self.listeners.iter().find(|listener| listener.bind.ends_with(&format!(":{}", session.port)));
         let any =
             self.listeners.first().filter(|first| self.listeners.iter().all(|other| rights(other) == rights(first)));

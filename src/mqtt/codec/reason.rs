@@ -23,6 +23,7 @@ impl ReasonCode {
     pub const NOT_AUTHORIZED: Self = Self(0x87);
     pub const SERVER_UNAVAILABLE: Self = Self(0x88);
     pub const SERVER_BUSY: Self = Self(0x89);
+    pub const BANNED: Self = Self(0x8A);
     pub const SERVER_SHUTTING_DOWN: Self = Self(0x8B);
     pub const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
     pub const SESSION_TAKEN_OVER: Self = Self(0x8E);
@@ -68,11 +69,13 @@ impl ReasonCode {
 
     /// The CONNACK return code of MQTT 3.1 and 3.1.1 that says the same. Without one, no CONNACK is sent.
     pub(super) fn return_code(self) -> Option<u8> {
-        let is_unavailable = matches!(
-            self,
-            Self::SERVER_BUSY | Self::SERVER_SHUTTING_DOWN | Self::QUOTA_EXCEEDED | Self::USE_ANOTHER_SERVER
-        );
-        let nearest = if is_unavailable { Self::SERVER_UNAVAILABLE } else { self };
+        let nearest = match self {
+            Self::SERVER_BUSY | Self::SERVER_SHUTTING_DOWN | Self::QUOTA_EXCEEDED | Self::USE_ANOTHER_SERVER => {
+                Self::SERVER_UNAVAILABLE
+            }
+            Self::BANNED => Self::NOT_AUTHORIZED,
+            _ => self,
+        };
         RETURN_CODES.iter().position(|(code, _)| *code == nearest).map(|index| index as u8)
     }
 }

@@ -212,7 +212,7 @@ impl Revision {
 }
 
 /// A file itself, or the certificates in a folder. OpenSSL trusts only those there that are named by a hash.
-fn files_at(path: &Path) -> Vec<PathBuf> {
+pub fn files_at(path: &Path) -> Vec<PathBuf> {
     let is_hashed = |file: &PathBuf| {
         let name = file.file_name().and_then(|name| name.to_str()?.split_once('.'));
         name.is_some_and(|(hash, number)| {

@@ -18,6 +18,6 @@ mod verifier;
 
 pub use self::connector::connector;
 pub use self::error::TlsError;
-pub use self::files::{Revision, TlsFileError, validity_of_pair};
+pub use self::files::{Revision, TlsFileError, files_at, validity_of_pair};
 pub use self::server::TlsServer;
 pub use self::ticket_file::TicketFile;

@@ -77,6 +77,10 @@ pub enum ClusterError {
     LocalStore(PathBuf),
     #[error("the cluster has sessions for {0} of the store's client ids already, such as {1:?}; delete those first")]
     Taken(usize, String),
+    #[error("the cluster's directory has {0} already, and it differs from the store's; delete one of the two first")]
+    Conflict(String),
+    #[error("a node of the first release would not obey the directory; upgrade all nodes first")]
+    OldNode,
     #[error("the store has a message of {0} bytes; raise the NATS servers' max_payload above that")]
     TooLarge(usize),
     #[error("cannot use {}: {}", .0.display(), .1)]
@@ -92,7 +96,7 @@ impl ClusterError {
     }
 
     /// Whether the same request may succeed later.
-    pub(super) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Connect(error) => matches!(error.kind(), Io | TimedOut | Dns),
             Self::Create(_, cause) => cause.is_transient(),

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::backend::ClusterBackend;
+use super::directory::DirectoryLog;
 use super::error::{ClusterError, Result};
 use super::follower::Follower;
 use super::format::LogEntry;
@@ -23,6 +24,7 @@ use super::node::{Confirmations, Node};
 use super::node_folder::NodeFolder;
 use super::replica::{Replica, SnapshotInfo};
 use super::setup::ClusterSetup;
+use crate::auth::directory::Contents;
 use crate::base::{Clock, RuntimeThread};
 use crate::broker::journal::{Fetch, SHORT_LAZY_DELAY};
 use crate::broker::state::BrokerState;
@@ -65,6 +67,16 @@ impl JoinedNode {
         Ok(Self { backend, fetches, joined, setup: setup.clone(), thread, folder })
     }
 
+    /// Blocks until the directory has been read.
+    pub fn read_directory(&self) -> Result<(DirectoryLog, Contents)> {
+        let (jetstream, max_wait) = (self.joined.log.jetstream.clone(), self.setup.settings.patience);
+        self.thread.wait_for(async move {
+            let mut log = DirectoryLog::new(jetstream.clone());
+            let contents = jetstream.within(max_wait, "the directory cannot be read", log.load()).await?;
+            Ok((log, contents))
+        })
+    }
+
     /// Blocks until the manager knows every session. `fail` is told if the node cannot stay a member.
     pub fn start(
         self,
@@ -104,6 +116,7 @@ async fn start(
     let JoinOutcome { id, log, max_size, replica, reader, entry: (position, entry) } = joined;
     let Replica { mut state, retained, snapshot, .. } = replica;
     let frames = log.jetstream.data.connection.subscribe(log.jetstream.subject(&format!("relay.{id}"))).await?;
+    let questions = log.jetstream.data.connection.subscribe(log.jetstream.subject(&format!("ask.{id}"))).await?;
     *broker.router.retained.write() = retained;
     state.requests().for_each(|request| broker.router.requests.lock().replay(&request));
     let initial_updates = state.initial_updates(id);
@@ -127,6 +140,7 @@ async fn start(
         max_size,
         confirmations,
         lost: Mutex::default(),
+        questions: Some(questions).into(),
         fail,
     });
     node.spawn(node.clone().beat());

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::directory::DirectoryLog;
 use super::error::{ClusterError, Result};
 use super::format::{self, LogEntry};
 use super::heartbeat;
@@ -23,6 +24,7 @@ use super::log_writer::{LogWriter, PendingCommit};
 use super::node_folder::MIGRATED;
 use super::setup::ClusterSetup;
 use super::state::ClusterState;
+use crate::auth::directory::{Change, Contents, Directory};
 use crate::base::{Budget, Timestamp};
 use crate::broker::journal::{
     Batch, ClusterOp, Description, Fetch, Journal, Lsn, NodeId, Readers, Recipient, Record, RepeatGuard, SessionId,
@@ -32,7 +34,7 @@ use crate::broker::recovered::{Recovered, StoredExchange, StoredSession};
 use crate::broker::retained::{self, Retained};
 use crate::config::Storage;
 use crate::mqtt::{Delivery, Message, MessageRef};
-use crate::storage::local::{self, Archive};
+use crate::storage::local::{self, Archive, DirectoryFile};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Migrated {
@@ -40,6 +42,9 @@ pub struct Migrated {
     /// The queued messages, with those in flight.
     pub queued: u64,
     pub retained: u64,
+    /// Those of the directory, if the store has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub users: Option<usize>,
     /// The streams, which stay behind.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub streams_left: Vec<String>,
@@ -97,6 +102,7 @@ pub fn migrate(setup: &ClusterSetup, storage: &Storage) -> Result<Migrated> {
 }
 
 async fn copy(setup: &ClusterSetup, storage: &Storage, archive: Archive, recovered: &Recovered) -> Result<Migrated> {
+    let directory = Directory::from(DirectoryFile::read(&storage.dir)?);
     let JoinOutcome { id: node, log, replica, mut reader, entry: mut next, .. } =
         JoinOutcome::join(setup, storage.max_size, Uuid::new_v4().as_u128(), false).await?;
     let (state, (read, position)) = (RefCell::new(replica.state), watch::channel(0));
@@ -119,6 +125,7 @@ async fn copy(setup: &ClusterSetup, storage: &Storage, archive: Archive, recover
         Migration { archive, now, node, log_writer, state: &state, position, max_size, max_wait, batch, counts };
     let run = async {
         migration.upgrade(&log).await?;
+        migration.directory(&log, &directory).await?;
         migration.run(recovered, &retained).await
     };
     let outcome = tokio::select! {
@@ -140,6 +147,22 @@ impl Migration<'_> {
             self.position.wait_for(|_| !self.state.borrow().is_format_1()).await.ok();
         }
         Ok(())
+    }
+
+    /// It comes before the sessions, whose rights rest on it. What the cluster has under the same name must be the same.
+    async fn directory(&mut self, log: &Log, ours: &Directory) -> Result {
+        if ours.read().count() == 0 {
+            return Ok(());
+        } else if self.state.borrow().is_format_1() {
+            return Err(ClusterError::OldNode);
+        }
+        self.counts.users = Some(ours.read().users.count());
+        let attempt = || async {
+            let mut chain = DirectoryLog::new(log.jetstream.clone());
+            let missing = missing_from(&chain.load().await?, ours)?;
+            chain.commit(&missing).await
+        };
+        log.jetstream.within(self.max_wait, "the directory cannot be written", log.jetstream.retry(attempt)).await
     }
 
     async fn run(&mut self, recovered: &Recovered, retained: &RefCell<RetainedValues>) -> Result {
@@ -291,6 +314,29 @@ impl Migration<'_> {
         };
         timeout(self.max_wait, counted).await.map_err(|_| ClusterError::Unfinished)?
     }
+}
+
+fn missing_from(theirs: &Contents, ours: &Directory) -> Result<Vec<Change>> {
+    let is_missing = |change: &Change| {
+        let (kind, name, is_same) = match change {
+            Change::User(user) => ("user", user.name(), theirs.users.get(user.name()).map(|its| its.is_same(user))),
+            Change::Role(role) => {
+                ("role", &*role.name, theirs.roles.get(&role.name).map(|its| its.definition == role.definition))
+            }
+            Change::Token(token) => ("token", &*token.name, theirs.tokens.get(&token.name).map(|its| *its == **token)),
+            // A revocation is never undone.
+            Change::Certificate(id, state) => {
+                return Ok(state.revoked.is_some() || theirs.certificates.get(id).is_none());
+            }
+            _ => return Ok(true),
+        };
+        if is_same == Some(false) {
+            Err(ClusterError::Conflict(format!("the {kind} {name:?}")))
+        } else {
+            Ok(is_same.is_none())
+        }
+    };
+    ours.as_changes().filter_map(|change| is_missing(&change).map(|is| is.then_some(change)).transpose()).collect()
 }
 
 fn none_taken<'a>(mut taken: impl Iterator<Item = &'a StoredSession>) -> Result {

@@ -8,6 +8,7 @@ mod bundle_cache;
 mod capacity;
 mod compactor;
 mod connection;
+mod directory;
 mod error;
 mod fetch;
 mod follower;
@@ -36,6 +37,7 @@ mod stream;
 mod stream_config;
 mod update;
 
+pub use self::directory::{DirectoryLog, DirectoryUpdate};
 pub use self::error::ClusterError;
 pub use self::membership::{JoinedNode, Membership};
 pub use self::migration::{Migrated, migrate};

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::backend::ClusterBackend;
 use super::bundle_cache::BundleCache;
+use super::connection::Subscription;
 use super::error::{ClusterError, Result};
 use super::log::Log;
 use super::state::ClusterState;
@@ -33,6 +34,8 @@ pub struct Node {
     pub(super) confirmations: Mutex<Confirmations>,
     /// QoS 0 messages that were lost on their way to or from this node.
     pub(super) lost: Mutex<Option<Arc<DiscardCounts>>>,
+    /// Those of other nodes wait here from the start, until they are answered.
+    pub(super) questions: Mutex<Option<Subscription>>,
     pub(super) fail: Box<dyn Fn(ClusterError) + Send + Sync>,
 }
 
@@ -47,6 +50,12 @@ impl Node {
     /// The nodes that have clients, with their names, the oldest first.
     pub fn members(&self) -> Vec<(NodeId, String)> {
         self.state.lock().serving_members().map(|(node, member)| (node, member.info.name.clone())).collect()
+    }
+
+    /// Whether a node of the first release may be a member.
+    pub fn has_old_members(&self) -> bool {
+        let state = self.state.lock();
+        state.is_format_1() && !state.can_upgrade()
     }
 
     /// The Shared Subscriptions in which messages wait.

@@ -39,13 +39,9 @@ impl Node {
     }
 
     /// Answers the other nodes' questions, for as long as it is polled.
-    pub async fn answer<Q: DeserializeOwned, A: Serialize, F: Future<Output = A>>(
-        &self,
-        answer: impl Fn(Q) -> F,
-    ) -> Result {
+    pub async fn answer<Q: DeserializeOwned, A: Serialize, F: Future<Output = A>>(&self, answer: impl Fn(Q) -> F) {
+        let Some(questions) = self.questions.lock().take() else { return };
         let (jetstream, answer) = (&self.log.jetstream, &answer);
-        let subject = jetstream.subject(&format!("ask.{}", self.id));
-        let questions = jetstream.retry(|| jetstream.data.connection.subscribe(subject.clone())).await?;
         let respond = |message: async_nats::Message| async move {
             if let Some((question, inbox)) = format::decode(&message.payload).ok().zip(message.reply) {
                 let bytes = format::encode(&answer(question).await);
@@ -53,7 +49,6 @@ impl Node {
             }
         };
         questions.for_each_concurrent(AT_ONCE, respond).await;
-        Ok(())
     }
 
     /// Sends an answer whole if it fits, which a node of any release understands, and otherwise in pieces.

@@ -131,6 +131,7 @@ impl Archive {
             folder: self.folder.clone(),
             closed,
             open: (FileName::Open(end.range.first), log, end.offset),
+            directory: None,
             _guard: self.snapshot_guard.clone(),
         }
     }

@@ -6,6 +6,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+use super::directory::DirectoryFile;
 use super::disk::Access;
 use super::folder::{File, Folder, IO_SIZE};
 use super::layout::FileName;
@@ -15,28 +16,41 @@ pub struct Snapshot {
     /// The files other than the open log, each with its length.
     pub(super) closed: Vec<(FileName, u64)>,
     pub(super) open: (FileName, Arc<File>, u64),
+    pub(super) directory: Option<(Arc<File>, u64)>,
     pub(super) _guard: Arc<()>,
 }
 
 impl Snapshot {
+    pub fn add_directory(&mut self, directory: &DirectoryFile) {
+        self.directory = directory.snapshot();
+    }
+
     pub fn length(&self) -> u64 {
-        self.closed.iter().map(|(_, length)| length).sum::<u64>() + self.open.2
+        let directory = self.directory.iter().map(|(_, length)| length);
+        self.closed.iter().map(|(_, length)| length).chain(directory).sum::<u64>() + self.open.2
     }
 
     /// Writes the files as a tar archive.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(io::BufWriter::with_capacity(IO_SIZE, out));
-        let mut append = |name: FileName, file: &File, length: u64| {
+        let mut append = |name: String, file: &File, length: u64| {
             let mut header = tar::Header::new_gnu();
             header.set_size(length);
             header.set_mode(0o600);
             let contents = io::BufReader::with_capacity(IO_SIZE, Contents { file, offset: 0, length });
-            archive.append_data(&mut header, name.to_string(), contents)
+            archive.append_data(&mut header, name, contents)
         };
         for &(name, length) in &self.closed {
-            append(name, &self.folder.open_unchecked(name, Access::Read).map_err(io::Error::other)?.0, length)?;
+            append(
+                name.to_string(),
+                &self.folder.open_unchecked(name, Access::Read).map_err(io::Error::other)?.0,
+                length,
+            )?;
         }
-        append(self.open.0, &self.open.1, self.open.2)?;
+        append(self.open.0.to_string(), &self.open.1, self.open.2)?;
+        if let Some((file, length)) = &self.directory {
+            append(format!("{}/{}", DirectoryFile::FOLDER, FileName::Directory), file, *length)?;
+        }
         archive.into_inner()?.flush()
     }
 }

@@ -33,7 +33,7 @@ impl StoreError {
     }
 
     /// Whether the same work may succeed once space returns.
-    pub(super) fn is_out_of_space(&self) -> bool {
+    pub fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }

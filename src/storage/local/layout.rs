@@ -26,6 +26,9 @@ pub enum FileName {
     /// A file that is not complete yet. Each thread has its own.
     WriterTemp,
     ArchiveTemp,
+    /// The changes to the directory, and their next form. These two are in a folder of their own.
+    Directory,
+    DirectoryTemp,
 }
 
 impl FileName {
@@ -68,6 +71,8 @@ impl fmt::Display for FileName {
             Self::StreamStart(stream, first) => write!(f, "stream-{}-{first:016}.start", stream.0),
             Self::WriterTemp => f.write_str("writer.tmp"),
             Self::ArchiveTemp => f.write_str("archive.tmp"),
+            Self::Directory => f.write_str("changes"),
+            Self::DirectoryTemp => f.write_str("changes.tmp"),
         }
     }
 }
@@ -210,6 +215,7 @@ impl Layout {
             match name {
                 FileName::Checkpoint => layout.has_checkpoint = true,
                 FileName::WriterTemp | FileName::ArchiveTemp => layout.obsolete.push(name),
+                FileName::Directory | FileName::DirectoryTemp => {}
                 FileName::Stream(stream, first, end) => {
                     layout.streams.entry(stream).or_default().files.push(StreamFile { first, end, length })
                 }

@@ -12,6 +12,7 @@ mod backend;
 mod backup;
 mod bulk_loader;
 mod checkpoint;
+mod directory;
 mod disk;
 mod durable_state;
 mod error;
@@ -44,6 +45,7 @@ pub use self::backend::LocalBackend;
 #[cfg(feature = "internals")]
 pub use self::backend::Requests;
 pub use self::bulk_loader::BulkLoader;
+pub use self::directory::DirectoryFile;
 pub use self::durable_state::DurableState;
 pub use self::error::StoreError;
 #[cfg(any(test, feature = "internals"))]

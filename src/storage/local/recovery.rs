@@ -128,13 +128,14 @@ impl Recovery {
             queued: self.durable.queued(),
             retained: self.retained.starting_at(b"").count(),
             streamed: entries.map(|offsets| offsets.end.saturating_sub(offsets.start)).sum(),
+            users: 0,
             torn_bytes: self.torn,
         }
     }
 }
 
 /// A sound store in figures.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub version: u32,
     pub files: usize,
@@ -144,6 +145,8 @@ pub struct Summary {
     pub retained: usize,
     /// The entries that streams have on disk.
     pub streamed: u64,
+    /// Those of the directory.
+    pub users: usize,
     /// An unfinished write, which the next start cuts off.
     pub torn_bytes: u64,
 }

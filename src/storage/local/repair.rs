@@ -12,9 +12,10 @@ use parking_lot::RwLock;
 use serde::Serialize;
 
 use super::checkpoint::{self, CheckpointWriter, Item};
+use super::directory::{self, DirectoryFile};
 use super::disk::{Access, Disk, RealDisk};
 use super::durable_state::DurableState;
-use super::error::Result;
+use super::error::{Result, StoreError};
 use super::folder::{File, Folder, HEADER};
 use super::frame::{Frame, Frames};
 use super::index::{self, IndexEntry, Key};
@@ -32,7 +33,7 @@ use crate::broker::recovered::StoredExchange;
 use crate::broker::retained::Retained;
 
 /// What a repair did.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Repair {
     /// The folder with the files as they were. `None` if the store was sound and nothing was changed.
     pub originals: Option<String>,
@@ -58,13 +59,28 @@ pub enum Loss {
     Messages { owner: String, count: u64 },
     #[error("{count} messages of the stream {stream} are lost")]
     Streamed { stream: String, count: u64 },
+    #[error(
+        "some changes to users, roles, bans, certificates or tokens are lost, so one that was removed may be back; \
+         compare them with `darter audit`"
+    )]
+    Directory,
 }
 
 /// Repairs a store that no broker is using.
 pub fn repair(dir: &Path) -> Result<Repair> {
     let wall = Timestamp::wall();
     let originals = || Ok(Arc::new(RealDisk::create(&dir.join(format!("before-repair-{}", wall.0)))?) as Arc<dyn Disk>);
-    repair_on(Arc::new(RealDisk::inspect(dir, true)?), originals, wall)
+    let mut repair = match repair_on(Arc::new(RealDisk::inspect(dir, true)?), originals, wall) {
+        // A broker that keeps its messages in memory has only the directory.
+        Err(StoreError::NoStore { .. }) if dir.join(DirectoryFile::FOLDER).exists() => Repair::default(),
+        repair => repair?,
+    };
+    if let Some(originals) = directory::repair(dir, originals)? {
+        repair.originals = Some(originals.dir().display().to_string());
+        repair.losses.push(Loss::Directory);
+    }
+    repair.store.users = DirectoryFile::read(dir)?.users.count();
+    Ok(repair)
 }
 
 /// `originals` makes the folder for the originals.

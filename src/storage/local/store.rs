@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use super::archive::Archive;
+use super::directory::DirectoryFile;
 use super::disk::{Disk, RealDisk};
 use super::error::Result;
 use super::folder::Folder;
@@ -123,7 +124,8 @@ pub fn lock_folder(dir: &Path) -> Result<(impl Send + use<>, bool)> {
 
 /// Checks every file of a store that no broker is using, and changes nothing.
 pub fn verify(dir: &Path) -> Result<Summary> {
-    verify_on(Arc::new(RealDisk::inspect(dir, false)?))
+    let summary = verify_on(Arc::new(RealDisk::inspect(dir, false)?))?;
+    Ok(Summary { users: DirectoryFile::read(dir)?.users.count(), ..summary })
 }
 
 pub fn verify_on(disk: Arc<dyn Disk>) -> Result<Summary> {

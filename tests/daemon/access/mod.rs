@@ -8,8 +8,8 @@ mod ownership;
 mod passwords;
 mod policies;
 mod rights;
-mod scram;
-mod tokens;
+pub mod scram;
+pub mod tokens;
 
 use aws_lc_rs::digest::{SHA512, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -79,7 +79,7 @@ fn start() -> Broker {
     broker
 }
 
-fn open(broker: &Broker, user: &str) -> Client {
+pub fn open(broker: &Broker, user: &str) -> Client {
     let mut client = broker.open(V5);
     client.write(&Connect::new(V5, "c").with(method()).with(first_message(user)).encode());
     client
@@ -95,7 +95,7 @@ fn first_message(user: &str) -> Property {
 
 /// Answers the server's challenge, and gives what the server must send to prove itself.
 #[track_caller]
-fn prove(client: &mut Client, user: &str, password: &str) -> Property {
+pub fn prove(client: &mut Client, user: &str, password: &str) -> Property {
     let Packet::Auth(0x18, properties) = client.next_reply() else { panic!("expected a challenge") };
     let [named, AuthenticationData(challenge)] = &properties[..] else { panic!("{properties:?}") };
     assert_eq!(*named, method());

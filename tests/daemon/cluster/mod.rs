@@ -4,6 +4,7 @@
 mod accounts;
 mod capacity;
 mod delivery;
+mod directory;
 mod engine;
 mod failures;
 mod links;

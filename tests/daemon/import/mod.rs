@@ -1,6 +1,7 @@
 //! Brokers that `darter import mosquitto` has set up.
 
 mod differential;
+mod dynamic_security;
 mod samples;
 
 use std::fs;

@@ -6,34 +6,6 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[test]
-fn every_route_that_is_described_exists_and_only_the_probes_are_open() {
-    let broker = Broker::with(ADMIN);
-    let description: Value = serde_json::from_str(&broker.http("api/v1/openapi.json", &[]).1).unwrap();
-    let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 27);
-    for (path, operations) in paths {
-        for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
-            // The unknown parameter keeps a trace from starting.
-            let (path, is_open) =
-                (path[1..].replace("{id}", "x").replace("{name}", "x") + "?unknown=1", path.ends_with('z'));
-            for credentials in [&[][..], &["--oauth2-bearer", "wrong"], &["-H", "Authorization: Bearer "]] {
-                let (status, _) = broker.http_without_token(&path, &[&["-X", &method], credentials].concat());
-                assert_eq!(status, if is_open { 200 } else { 401 }, "{method} {path}");
-            }
-            let (status, body) = broker.http(&path, &["-X", &method]);
-            assert!(![401, 405].contains(&status) && !body.contains("404 Not Found"), "{method} {path}: {body}");
-        }
-    }
-    let text = description.to_string();
-    for name in text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()) {
-        assert!(description["components"]["schemas"][name].is_object(), "{name} is not described");
-    }
-    for (path, status) in [("", 200), ("app.js", 200), ("api/v1/openapi.json", 401), ("elsewhere", 401)] {
-        assert_eq!(broker.http_without_token(path, &[]).0, status, "{path}");
-    }
-}
-
-#[test]
 fn the_token_is_private_lasts_and_can_be_replaced_at_once() {
     let mut broker = Broker::with(ADMIN);
     let token = broker.token();

@@ -95,6 +95,7 @@ fn the_fixtures_hold_every_kind_of_file_record_step_and_item() {
             FileName::ArchiveTemp => 5,
             FileName::Stream(..) => 6,
             FileName::StreamStart(..) => 7,
+            FileName::Directory | FileName::DirectoryTemp => unreachable!("they have a folder of their own"),
         });
     }
     assert_eq!(files, (0..=7).collect());

@@ -1,6 +1,7 @@
 //! The store by itself, on the fake disk and on one thread.
 
 mod damage;
+mod directory;
 mod faults;
 mod format;
 mod format_2;

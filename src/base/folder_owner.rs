@@ -9,7 +9,7 @@ use rustix::process::geteuid;
 
 /// Gives a new file its folder's owner and group. If the folder is root's and closed to all but one group, as the
 /// package's `/etc/darter` is, that group may read the file.
-pub(super) fn share_with_folder(file: &File, folder: &Path) -> io::Result<()> {
+pub fn share_with_folder(file: &File, folder: &Path) -> io::Result<()> {
     let folder = folder.metadata()?;
     // Even root may not give a file away on every file system, and then it stays root's.
     let is_given = geteuid().is_root() && fchown(file, Some(folder.uid()), Some(folder.gid())).is_ok();
