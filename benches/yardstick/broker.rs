@@ -16,6 +16,7 @@ use rustls::ClientConfig;
 use tempfile::TempDir;
 
 use crate::args::Args;
+use crate::client::Client;
 use crate::kind::Kind;
 use crate::nodes::{self, free_ports};
 use crate::{process, transport};
@@ -73,6 +74,8 @@ impl Broker {
             Self { kind: Kind::of(program), args, ports: vec![port], remote_port, tls, command, processes, folder };
         broker.wait_for_port();
         if broker.args.has("roles") {
+            // The port opens before the control socket does.
+            Client::connect(&broker, "d1", false);
             broker
                 .command("roles set everyone --subscribe site/7/config/# --publish users/%u/# --subscribe users/%u/#");
             broker.command("roles set device --publish site/7/device/+/# --subscribe site/7/device/+/# --deny site/7/device/+/keys/#");

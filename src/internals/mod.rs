@@ -9,6 +9,7 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 
 use crate::auth::Principal;
+use crate::auth::directory::{User, user_file};
 use crate::base::Timestamp;
 use crate::broker::journal::SessionId;
 use crate::broker::routing::{Route, Subscriber, Subscriptions};
@@ -91,6 +92,20 @@ pub fn count_events(dir: &Path) -> std::io::Result<usize> {
         .iter()
         .map(|file| Ok(file.read(None)?.into_iter().map(describe).filter(|text| !text.is_empty()).count()))
         .sum()
+}
+
+/// The names of the users that `darter users import` would read from a file, and the same users as an export has them.
+pub fn export_users(file: &[u8]) -> (Vec<String>, Vec<u8>) {
+    let (mut names, mut export) = (Vec::new(), Vec::new());
+    user_file::write_header(&mut export);
+    let add = |_, row: Result<user_file::Row, _>| {
+        if let Some(user) = row.ok().and_then(|row| User::named(&row.name).ok()) {
+            user_file::write_row(&user, &mut export);
+            names.push(user.name);
+        }
+    };
+    user_file::read(file, add).ok();
+    (names, export)
 }
 
 /// Whether the files that a configuration names pass `darter check`.

@@ -66,6 +66,22 @@ fn passwords() {
 }
 
 #[test]
+fn users() {
+    let sheet = "\u{feff}Name;Password;Roles;Expires;Disabled\r\n=m1;secret;a b;2030-01-31;no\r\n\"'-m;2\";;;;\r\n";
+    exercise("users", targets::users, samples("passwd").into_iter().chain([sheet.into()]));
+}
+
+#[test]
+fn dynamic_security() {
+    let file = r#"{"defaultACLAccess": {"publishClientReceive": true}, "anonymousGroup": "g",
+        "clients": [{"username": "u", "clientid": "c", "groups": [{"groupname": "g", "priority": 1}]}],
+        "groups": [{"groupname": "g", "roles": [{"rolename": "r", "priority": 2}]}],
+        "roles": [{"rolename": "r", "acls": [{"acltype": "publishClientSend", "topic": "a/+", "allow": true},
+            {"acltype": "subscribePattern", "topic": "a/#", "priority": 3, "allow": true}]}]}"#;
+    exercise("dynamic_security", targets::dynamic_security, [file.into()]);
+}
+
+#[test]
 fn mosquitto_conf() {
     exercise(
         "mosquitto_conf",

@@ -101,25 +101,36 @@ pub fn passwords(input: &[u8]) {
     with_file("password_file", input);
 }
 
+/// The users of a file are the same after an export.
+pub fn users(input: &[u8]) {
+    let (names, export) = internals::export_users(input);
+    assert_eq!(internals::export_users(&export).0, names);
+}
+
 /// A file that could name anything outside its own folder is left out.
 pub fn mosquitto_conf(input: &[u8]) {
     let is_in_word = |before: u8| before.is_ascii_alphanumeric() || before == b'+';
     if input.windows(2).all(|pair| pair != b".." && (pair[1] != b'/' || is_in_word(pair[0]))) {
-        import(input, None);
+        import(input, None, b"");
     }
 }
 
 pub fn mosquitto_db(input: &[u8]) {
-    import(b"listener 1883\nallow_anonymous true\n", Some(input));
+    import(b"listener 1883\nallow_anonymous true\n", Some(input), b"");
+}
+
+pub fn dynamic_security(input: &[u8]) {
+    import(b"listener 1883\nplugin mosquitto_dynamic_security.so\nplugin_opt_config_file plugin.json\n", None, input);
 }
 
 /// Whatever is imported must pass `darter check`, and have a store that opens.
-fn import(conf: &[u8], database: Option<&[u8]>) {
+fn import(conf: &[u8], database: Option<&[u8]>, plugin_file: &[u8]) {
     let folder = tempfile::tempdir().unwrap();
     let write =
         |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).map(|()| folder.path().join(name));
     write("passwd", include_bytes!("../fixtures/mosquitto/home-hub/passwd")).unwrap();
     write("acl", include_bytes!("../fixtures/mosquitto/home-hub/acl")).unwrap();
+    write("plugin.json", plugin_file).unwrap();
     let (conf, out) = (write("mosquitto.conf", conf).unwrap(), folder.path().join("out"));
     let database = database.map(|bytes| write("mosquitto.db", bytes).unwrap());
     if internals::import(&conf, &out, database.as_deref()) {

@@ -76,8 +76,9 @@ fn a_reconnect_loop_bans_only_the_client_that_loops() {
     }
     user(&broker, V5, "m1");
     // Being displaced is not the client's doing.
-    for _ in 0..4 {
-        let (mut victim, _stranger) = (broker.client(V5, "open"), connect_from(&broker, 3, &Connect::new(V5, "open")));
+    for host in 3..7 {
+        let mut victim = broker.client(V5, "open");
+        let _stranger = connect_from(&broker, host, &Connect::new(V5, "open"));
         victim.expect_disconnect(0x8E);
     }
     broker.client(V5, "open");
