@@ -42,9 +42,11 @@ pub(super) async fn record(State(admin): Admin, mut request: Request, next: Next
         (path == "/api/v1/publish", matches!(path, "/api/v1/backup" | "/api/v1/users-export"));
     let caller = request.extensions().get::<Caller>().filter(|_| gives_secrets || !request.method().is_safe());
     let Some(caller) = caller else { return Ok(next.run(request).await) };
+    // Other routes ignore the parameter, and make their change.
+    let has_dry_run = matches!(path, "/api/v1/users" | "/api/v1/reload");
     let (mut entry, (_is_waiting, requester)) = (entry_for(&request, &caller.who, &caller.from), watch::channel(()));
     request.extensions_mut().insert(Requester(requester));
-    let is_dry_run = entry.details.get("dry_run").is_some_and(|value| value == "true");
+    let is_dry_run = has_dry_run && entry.details.get("dry_run").is_some_and(|value| value == "true");
     let audit = admin.handles.audit.clone().filter(|_| !is_dry_run);
 
     let change = async move {
@@ -140,7 +142,7 @@ fn shortened(value: Value) -> Value {
 
 const SHOWN: &str = "address client client_id count days deny deny_publish deny_subscribe disabled dry_run end_sessions \
     expires filter for generate hosts name new priority publish qos rate reason retain revoked role roles rsa serial \
-    since subscribe topic until user";
+    signed_elsewhere since subscribe topic until user";
 const HIDDEN: &str =
     "certificate content_type expiry_seconds hash password payload payload_base64 request user_properties";
 

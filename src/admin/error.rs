@@ -32,7 +32,9 @@ pub enum ApiError {
     /// The kind of entry, and its name.
     #[error("there is no {0} {1:?}")]
     NoEntry(&'static str, String),
-    #[error("there is no ban of exactly {0}; `darter bans list` shows all")]
+    #[error("there is no user {0:?} in the directory; `darter bans add --user` shuts out a user of any other kind")]
+    NoUserToChange(String),
+    #[error("there is no ban of exactly {0}; `darter bans list` shows all but the automatic ones of other nodes")]
     NotBanned(BanTarget),
     #[error("no such certificate of {0:?} is recorded; one that was issued elsewhere is revoked by its file")]
     NoCertificate(String),
@@ -151,7 +153,9 @@ impl IntoResponse for ApiError {
         let status = match self {
             Self::Token => StatusCode::UNAUTHORIZED,
             Self::NotConnected(_) | Self::NoSession(_) | Self::NoQueue(_) | Self::NoStream(_) => StatusCode::NOT_FOUND,
-            Self::NoEntry(..) | Self::NotBanned(_) | Self::NoCertificate(_) => StatusCode::NOT_FOUND,
+            Self::NoEntry(..) | Self::NoUserToChange(_) | Self::NotBanned(_) | Self::NoCertificate(_) => {
+                StatusCode::NOT_FOUND
+            }
             Self::Store(ref cause) if cause.is_out_of_space() => StatusCode::INSUFFICIENT_STORAGE,
             Self::Cluster(ClusterError::Full(_)) | Self::TooManyEntries(..) => StatusCode::INSUFFICIENT_STORAGE,
             Self::Cluster(_) | Self::Unconfirmed(_) | Self::HashingBusy => StatusCode::SERVICE_UNAVAILABLE,

@@ -50,19 +50,28 @@ enum Key<'a> {
 }
 
 impl AutomaticBans {
-    /// Other settings lift all bans.
-    pub fn configure(&self, settings: Option<&config::Bans>) {
+    /// Other settings lift all bans. Returns whether it has just been turned on, and so knows of nobody to spare.
+    pub fn configure(&self, settings: Option<&config::Bans>) -> bool {
         let mut state = self.state.lock();
-        if state.as_ref().map(|state| &state.settings) != settings {
-            *state = settings.cloned().map(State::new);
+        match (&mut *state, settings) {
+            (Some(state), Some(settings)) if state.settings == *settings => {}
+            (Some(state), Some(settings)) => {
+                (state.settings, state.counts, state.bans) = (settings.clone(), HashMap::default(), BTreeMap::new());
+            }
+            (state, settings) => *state = settings.cloned().map(State::new),
         }
-        self.is_on.store(state.is_some(), Relaxed);
+        !self.is_on.swap(state.is_some(), Relaxed) && state.is_some()
+    }
+
+    /// For a login of an earlier time.
+    pub fn spare(&self, address: IpAddr, name: &str) {
+        self.state.lock().iter_mut().for_each(|state| state.remember(address, name));
     }
 
     /// `name` is what the client calls itself. Before that is known, an address is refused only if it has nobody to spare.
     pub fn check_address(&self, address: Option<IpAddr>, name: Option<&str>) -> Result<(), Denial> {
         self.check(|state| {
-            let source = source(address?);
+            let source = source(address.filter(|&address| !state.is_exempt(address))?);
             let spared = state.hash(&name.map_or(Key::Address(source), |name| Key::Login(source, name)));
             (!state.known.iter().any(|known| known.contains(&spared))).then_some(Key::Address(source))
         })
@@ -71,10 +80,8 @@ impl AutomaticBans {
     /// For a client that has logged in under `name`.
     pub fn admit(&self, principal: &Principal, name: &str, client_id: &str) -> Result<(), Denial> {
         self.check(|state| {
-            if let Some(source) =
-                principal.peer.address.ip().filter(|_| principal.identity.owner().is_some()).map(source)
-            {
-                [Key::Address(source), Key::Login(source, name)].iter().for_each(|key| state.remember(key));
+            if let Some(address) = principal.peer.address.ip().filter(|_| principal.identity.owner().is_some()) {
+                state.remember(address, name);
             }
             Some(client_key(principal, client_id))
         })
@@ -144,13 +151,12 @@ impl State {
         limit: u32,
         describe: impl FnOnce() -> (BanTarget, String),
     ) -> Option<Ban> {
-        let (now, key, config::Bans { period, duration, exempt, .. }) =
-            (Timestamp::wall(), self.hash(key), &self.settings);
+        let (now, key, config::Bans { period, duration, .. }) = (Timestamp::wall(), self.hash(key), &self.settings);
         if !(self.period_start..self.period_start + *period).contains(&now) {
             (self.period_start, self.counts) = (now, HashMap::default());
             self.bans.retain(|_, ban| ban.is_in_force(now));
         }
-        let is_exempt = address.is_some_and(|address| exempt.iter().any(|range| range.contains(&address)));
+        let is_exempt = address.is_some_and(|address| self.is_exempt(address));
         if is_exempt || (self.counts.len() >= MAX_TRACKED && !self.counts.contains_key(&key)) {
             return None;
         }
@@ -166,12 +172,17 @@ impl State {
         Some(ban)
     }
 
-    fn remember(&mut self, key: &Key<'_>) {
-        let (key, [younger, older]) = (self.hash(key), &mut self.known);
+    fn is_exempt(&self, address: IpAddr) -> bool {
+        self.settings.exempt.iter().any(|range| range.contains(&address))
+    }
+
+    fn remember(&mut self, address: IpAddr, name: &str) {
+        let keys = [Key::Address(source(address)), Key::Login(source(address), name)].map(|key| self.hash(&key));
+        let [younger, older] = &mut self.known;
         if younger.len() >= MAX_KNOWN {
             *older = mem::take(younger);
         }
-        younger.insert(key);
+        younger.extend(keys);
     }
 
     fn hash(&self, key: &Key<'_>) -> u64 {

@@ -97,6 +97,12 @@ impl Identity {
         Self::new(owner.or(stated).unwrap_or_default(), Proof::Stored { login: login.map(restore) })
     }
 
+    /// The same user with these roles, unless its token has said what it may do.
+    pub(super) fn with_roles(&self, roles: Box<[String]>) -> Self {
+        let login = StoredLogin { stated_user: None, claims: StoredClaims::Roles(roles, None) };
+        if self.claims().is_some() { self.clone() } else { Self::stored(self.owner(), Some(&login)) }
+    }
+
     /// What the store needs, beside the owner, to give the session its rights again.
     pub fn stored_login(&self) -> StoredLogin {
         let filters = self.claims().and_then(|claims| claims.rules.as_deref()).map(TokenFilters::of);

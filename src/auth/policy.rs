@@ -174,21 +174,23 @@ impl AuthPolicy {
     /// `listed` is the directory's entry for the identity's user.
     ///
     /// A message that is not queued is lost. So a session that was stored without its login, and whose rights may have
-    /// come from a token, an unchecked name or a user who is deleted, gets everything. Its queue is checked when its
-    /// client returns.
+    /// come from a token or an unchecked name, gets everything. Its queue is checked when its client returns.
     pub(super) fn rights(&self, identity: &Identity, listed: Option<&User>, client_id: &str) -> Rights {
+        let is_unknown = matches!(identity.proof(), Some(Proof::Stored { login: None }));
+        let may_have_any_right = is_unknown && self.has_unstored_rights(identity.user());
+        let has_only_roles = |user| !may_have_any_right && !self.lists(user) && self.hook_for(user).is_none();
         let role_names = match (identity.claims(), listed, identity.proof()) {
             _ if !self.uses_directory => None,
             (Some(claims), ..) => Some(claims.roles.as_deref().unwrap_or_default()),
             (_, Some(user), _) => Some(&user.roles[..]),
             (.., Some(Proof::Certificate | Proof::Token { .. })) => Some(&[][..]),
+            (.., Some(Proof::Stored { .. })) if identity.owner().is_some_and(has_only_roles) => Some(&[][..]),
             _ if identity.user().is_none() && !self.anonymous_roles.is_empty() => Some(&self.anonymous_roles[..]),
             _ => None,
         };
-        let is_unknown = matches!(identity.proof(), Some(Proof::Stored { login: None }));
         let grants = match (identity.claims().and_then(|claims| claims.rules.clone()), &self.acl) {
             (Some(rules), _) => Grants::Token(rules),
-            _ if is_unknown && role_names.is_none() && self.has_unstored_rights(identity.user()) => Grants::Everything,
+            _ if may_have_any_right && role_names.is_none() => Grants::Everything,
             (_, Some(acl)) => Grants::of(acl, identity.user(), client_id),
             _ if role_names.is_some() => Grants::Nothing,
             _ => Grants::Everything,
@@ -242,9 +244,7 @@ impl AuthPolicy {
     }
 
     pub(super) fn has_unstored_rights(&self, owner: Option<&str>) -> bool {
-        let has_other_users = self.tokens.is_some() || self.uses_directory;
-        owner
-            .map_or(self.accepts_any_name(), |user| has_other_users && !self.lists(user) && self.listed(user).is_none())
+        owner.map_or(self.accepts_any_name(), |user| self.tokens.is_some() && !self.lists(user))
     }
 
     pub(super) fn hook_decides_topics(&self) -> bool {
@@ -271,17 +271,18 @@ impl AuthPolicy {
         self.directory.as_ref().filter(|_| self.uses_directory)?.user(user)
     }
 
-    /// The directory's password comes before the file's.
+    /// The file has no say on the users of the directory, so that an old password never returns.
     pub(super) fn hash_of(&self, user: &str) -> Result<Hash, Denial> {
-        let listed = self.listed(user);
+        if let Some(listed) = self.listed(user) {
+            return listed.hash.ok_or(Denial::UserWithoutPassword);
+        }
         let denial = match (self.uses_directory, &self.passwords) {
-            _ if listed.is_some() => Denial::UserWithoutPassword,
             (true, Some(_)) => Denial::NotInEither,
             (true, None) => Denial::NotInDirectory,
             (false, Some(_)) => Denial::UnknownUser,
             (false, None) => Denial::NotAToken,
         };
-        listed.and_then(|listed| listed.hash).or_else(|| self.passwords.as_ref()?.get(user)).ok_or(denial)
+        self.passwords.as_ref().and_then(|passwords| passwords.get(user)).ok_or(denial)
     }
 
     /// Where both the directory and the file have users, half of all names get the decoy of each.
@@ -313,6 +314,12 @@ impl AuthPolicy {
     /// Whether the password file has the user.
     pub fn lists(&self, user: &str) -> bool {
         self.passwords.as_ref().is_some_and(|passwords| passwords.lists(user))
+    }
+
+    /// Whether the password file has this user of the directory too, with another password.
+    pub fn has_other_password_for(&self, user: &User) -> bool {
+        let in_file = self.passwords.as_ref().filter(|_| self.uses_directory).and_then(|all| all.get(&user.name));
+        in_file.is_some_and(|hash| user.hash.as_ref().map(Hash::fingerprint) != Some(hash.fingerprint()))
     }
 
     fn accepts_any_name(&self) -> bool {

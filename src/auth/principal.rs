@@ -121,8 +121,9 @@ impl Principal {
         };
         let mut principal = Self::before_hook(self.identity.clone(), client_id, new.clone(), self.peer.clone());
         let revoked = if self.is_listed && !principal.is_listed && new.auth.uses_directory {
-            // Until its session is ended, it queues what it did.
-            (principal.rights, principal.is_listed) = (self.rights.clone(), true);
+            // Until its session is ended, it has the roles that it had, as they are from time to time.
+            let identity = self.identity.with_roles(self.rights.role_names());
+            principal = Self::before_hook(identity, client_id, new.clone(), self.peer.clone());
             Some(Denial::UserDeleted)
         } else {
             self.check_policy(new).and_then(|()| principal.check_directory(client_id)).err()

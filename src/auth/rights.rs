@@ -88,6 +88,12 @@ impl Rights {
         self.0.as_ref()?.decisions.as_ref()
     }
 
+    pub(super) fn role_names(&self) -> Box<[String]> {
+        let Some(Restricted { roles, grants, .. }) = self.0.as_deref() else { return Box::default() };
+        let evaded = if let Grants::Evaded(role) = grants { Some(role) } else { None };
+        roles.iter().chain(evaded).map(|role| role.name.to_string()).collect()
+    }
+
     pub fn are_restricted(&self) -> bool {
         self.0.is_some()
     }

@@ -10,6 +10,7 @@ use super::remote::directory_for;
 use super::table::escaped;
 use crate::auth::directory::Directory;
 use crate::auth::{Access, AuthPolicy};
+use crate::base::Timestamp;
 use crate::config::{Config, Listener};
 use crate::mqtt::{ReplayFilter, TopicFilter, TopicName};
 
@@ -57,6 +58,7 @@ pub(super) fn acl(config: &Config, options: &Options, timeout: Option<Duration>)
                 return Exit::Misconfigured;
             }
         };
+    notes(options, &directory).for_each(|note| print_labelled("note", escaped(note)));
 
     let sources = Vec::from_iter(
         config.listeners.iter().map(|it| (&it.auth.acl_file, it.auth.directory, &it.auth.anonymous_roles)),
@@ -101,6 +103,24 @@ pub(super) fn acl(config: &Config, options: &Options, timeout: Option<Duration>)
     } else {
         print_result(lines.join("\n"), exit)
     }
+}
+
+/// What the decision alone would not tell.
+fn notes(options: &Options, directory: &Directory) -> impl Iterator<Item = String> {
+    let listed = options.user.as_deref().and_then(|name| directory.user(name));
+    let is_shut_out = listed.as_ref().is_some_and(|user| user.check(Timestamp::wall()).is_err());
+    let has_odd_name = listed.as_ref().is_some_and(|user| user.name.contains(['/', '+', '#']));
+    let roles = listed.into_iter().flat_map(|user| user.roles);
+    let deleted = roles.filter(|role| !directory.read().roles.contains_key(role));
+    let of_user = [
+        is_shut_out.then_some("the user is disabled or has expired, and cannot log in"),
+        has_odd_name.then_some("a name that holds /, + or # gets nothing from %u"),
+    ];
+    of_user
+        .into_iter()
+        .flatten()
+        .map(String::from)
+        .chain(deleted.map(|role| format!("its role {role} has been deleted")))
 }
 
 fn has_other_authorizer(listener: &Listener) -> bool {

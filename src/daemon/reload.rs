@@ -15,15 +15,15 @@ use super::setup::Setup;
 use super::tls_maintenance::TlsMaintenance;
 use crate::admin::{Affected, InForce, Reload, ReloadError, ReloadReport};
 use crate::auth::{Access, Renewal};
-use crate::base::{format_age, release_memory};
+use crate::base::{Timestamp, format_age, release_memory};
 use crate::bridge::Bridges;
 use crate::broker::session::Eviction;
 use crate::broker::stream::Streams;
 use crate::config::Config;
 use crate::net::{ListenerSetup, Listeners, Network, PreparedListeners, Revision, TlsServer};
-use crate::observe::clip;
+use crate::observe::{Event, clip};
 use crate::storage::audit::{Audit, AuditEntry, Outcome, Series};
-use crate::storage::history::History;
+use crate::storage::history::{History, Span};
 
 /// Keeps the configuration that is in force. Its methods read files and block.
 pub struct Reloader {
@@ -70,7 +70,7 @@ impl Reloader {
         let mut tls_maintenance = TlsMaintenance::new(&setup.config.storage);
         tls_maintenance.apply(&setup);
         bridges.apply(&setup.bridges);
-        network.automatic_bans.configure(setup.config.bans.as_ref());
+        configure_bans(&setup.config, &network, history.as_deref());
         listeners.apply(prepared, &network);
         let (original, seen) = (setup.config.clone(), (Vec::new(), false));
         let reloader = Self {
@@ -215,9 +215,9 @@ impl Reloader {
     /// The policies come first: a client that still enters by an old one is held to the new one as it is admitted.
     /// Returns the clients that it disconnects.
     fn enforce(&mut self, prepared: PreparedListeners) -> Vec<Affected> {
-        let Network { broker, clock, automatic_bans, .. } = &*self.network;
+        let Network { broker, clock, .. } = &*self.network;
         self.in_force.store(in_force(&self.setup).into());
-        automatic_bans.configure(self.setup.config.bans.as_ref());
+        configure_bans(&self.setup.config, &self.network, self.history.as_deref());
         broker.reconfigure(&self.setup.config, self.setup.listener_policies(), clock.now());
         if let Some((history, retention)) = self.history.as_ref().zip(self.setup.config.history) {
             history.set_retention(retention);
@@ -312,6 +312,22 @@ impl Reloader {
     }
 }
 
+/// Automatic bans spare whoever has logged in from an address. Of the time before they were on, the history knows that.
+fn configure_bans(config: &Config, network: &Network, history: Option<&History>) {
+    let is_new = network.automatic_bans.configure(config.bans.as_ref());
+    let Some(history) = history.filter(|_| is_new).map(History::view) else { return };
+    let span = Span { since: Timestamp(0), until: Timestamp::NEVER };
+    for file in history.files(span).iter().rev().take(RECALLED_FILES) {
+        for happening in history.read(file, None, span).unwrap_or_default() {
+            if let Event::Connected(party, _) = happening.event
+                && let Some((address, user)) = party.address.ip().zip(party.user)
+            {
+                network.automatic_bans.spare(address, &user);
+            }
+        }
+    }
+}
+
 fn in_force(Setup { config, digests, .. }: &Setup) -> InForce {
     InForce { config: config.clone(), digests: digests.by_setting(config) }
 }
@@ -350,5 +366,8 @@ fn renew(setup: &Arc<ListenerSetup>) -> Option<Arc<ListenerSetup>> {
 
 /// Its name in the audit trail.
 const WATCHER: &str = "file watcher";
+
+/// The start waits while so many of the history's latest files are read.
+const RECALLED_FILES: usize = 64;
 
 const WARNING_INTERVAL: Duration = Duration::from_hours(12);

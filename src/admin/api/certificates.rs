@@ -75,6 +75,9 @@ pub struct Renewal {
     /// DNS names and IP addresses to add to those that the certificates have.
     #[serde(default)]
     hosts: Vec<String>,
+    /// The sender has renewed the files itself, as the command does, and this only tells the audit trail.
+    #[serde(default)]
+    signed_elsewhere: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -197,7 +200,8 @@ pub async fn revoke(
 /// Renews this node's certificates that the authority in `admin.ca_dir` has signed. They are in use within seconds.
 #[utoipa::path(post, path = "/certs/renew", security(("token" = ["admin"])), responses(
     (status = OK, body = [Renewed]), (status = 409, body = Failure)))]
-pub async fn renew(State(admin): Admin, Json(Renewal { hosts }): Json<Renewal>) -> Answer<Vec<Renewed>> {
+pub async fn renew(State(admin): Admin, Json(renewal): Json<Renewal>) -> Answer<Vec<Renewed>> {
+    let Renewal { hosts, signed_elsewhere: false } = renewal else { return Ok(Json(Vec::new())) };
     let hosts =
         hosts.iter().map(|text| authority::host(text)).collect::<Result<Vec<_>, _>>().map_err(ApiError::Invalid)?;
     with_authority(&admin, move |authority, config| Ok(authority.renew(config, &hosts)?)).await.map(Json)

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
-use super::users::MAX_USERS;
+use super::users::{MAX_USERS, replaces_password_file};
 use crate::admin::auditing::{AuditDetails, Requester};
 use crate::admin::capacity::READ_TIMEOUT;
 use crate::admin::error::{ApiError, Failure};
@@ -30,7 +30,7 @@ pub struct Options {
     /// Check every row, and change nothing.
     #[serde(default)]
     dry_run: bool,
-    /// Make up a password for each user who would have none. The answer shows them once.
+    /// Make up a password for each new user who would have none. The answer shows them once.
     #[serde(default)]
     generate: bool,
     /// Roles that every user gets beside those of its row, parted by commas.
@@ -44,6 +44,8 @@ pub struct Imported {
     pub changed: usize,
     pub unchanged: usize,
     pub ignored_columns: Vec<String>,
+    /// Up to 100 of the new users whose names the password file has too, with passwords that no longer count.
+    pub replacing_password_file: Vec<String>,
     /// Each user whose password was generated, with that password.
     #[schema(value_type = Vec<Vec<String>>)]
     pub passwords: Vec<[String; 2]>,
@@ -97,6 +99,11 @@ pub async fn import_users(
     (outcome.changed, outcome.unchanged) = (plan.len() - outcome.added, outcome.unchanged - plan.len());
     if admin.directory().read().users.count() + outcome.added > MAX_USERS {
         return Err(ApiError::TooManyEntries("users", MAX_USERS));
+    }
+    if admin.handles.in_force.load().config.listeners.iter().any(|listener| listener.auth.password_file.is_some()) {
+        let new = plan.iter().filter(|one| one.earlier.is_none()).map(|one| one.user.decode());
+        let replacing = new.filter(|user| replaces_password_file(&admin, user));
+        outcome.replacing_password_file = replacing.take(MAX_AUDITED).map(|user| user.name).collect();
     }
     let names = Vec::from_iter(plan.iter().take(MAX_AUDITED).map(|one| one.user.name()));
     let details = json!({ "added": outcome.added, "changed": outcome.changed, "first_names": names });
@@ -197,7 +204,7 @@ impl Planned {
         }
         drop(contents);
         let (hash, password) = match secret {
-            Secret::Blank if generates && base.hash.is_none() => (None, Some((new_password(), true))),
+            Secret::Blank if generates && earlier.is_none() => (None, Some((new_password(), true))),
             Secret::Blank if earlier.is_none() => return Err(ApiError::Invalid(NO_PASSWORD)),
             Secret::Blank => (base.hash, None),
             Secret::None => (None, None),

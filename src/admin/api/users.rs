@@ -40,6 +40,9 @@ pub struct UserInfo {
     /// Only in the answer to the request that had it generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password: Option<String>,
+    /// Only in the answer to the request that added it: the password file has the name too, and no longer admits it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaces_password_file: bool,
 }
 
 /// At most one of `password`, `hash` and `generate` may be given. Without any, the password stays as it is.
@@ -176,6 +179,8 @@ pub async fn delete_user(
         Ok((changes, Some(revoked)))
     });
     let revoked = revoked.await?;
+    // Its sessions have recorded the roles that they keep.
+    admin.catch_up().await;
     let (sessions_ended, sessions_kept) = if end_sessions {
         (end_all_sessions(&admin, &name, caller).await?, 0)
     } else {
@@ -252,7 +257,7 @@ async fn save(
         let earlier = contents.users.get(&name);
         let base = match (earlier.map(|earlier| earlier.decode()), mode) {
             (Some(_), Mode::Create) => return Err(ApiError::EntryExists("user", name.clone())),
-            (None, Mode::Update) => return Err(ApiError::NoEntry("user", name.clone())),
+            (None, Mode::Update) => return Err(ApiError::NoUserToChange(name.clone())),
             (None, _) if contents.users.count() >= MAX_USERS => {
                 return Err(ApiError::TooManyEntries("users", MAX_USERS));
             }
@@ -276,7 +281,13 @@ async fn save(
         Ok((Vec::from_iter(change), (status, user)))
     });
     let (status, user) = saved.await?;
-    Ok((status, Json(UserInfo { password: generated, ..UserInfo::of(user.decode()) })))
+    let user = user.decode();
+    let replaces_password_file = status == StatusCode::CREATED && replaces_password_file(admin, &user);
+    Ok((status, Json(UserInfo { password: generated, replaces_password_file, ..UserInfo::of(user) })))
+}
+
+pub(super) fn replaces_password_file(admin: &AdminState, user: &User) -> bool {
+    admin.broker().env.settings.listener_policies.load().0.iter().any(|it| it.auth.has_other_password_for(user))
 }
 
 async fn hash_of(password: String, earlier: Option<User>) -> Result<Hash, ApiError> {
@@ -299,6 +310,7 @@ impl UserInfo {
             expired: expires.is_some_and(|expires| expires <= Timestamp::wall()),
             client_id: client_id.map(|pattern| pattern.to_string()),
             password: None,
+            replaces_password_file: false,
         }
     }
 }

@@ -24,6 +24,19 @@ pub enum Change {
     DeleteCertificate(Box<CertificateId>),
 }
 
+impl Change {
+    /// Whether it can only take access away. The ends of bans and of certificates' records come along with such changes.
+    pub fn shuts_out(&self) -> bool {
+        match self {
+            Self::User(user) => user.decode().is_disabled,
+            Self::Certificate(_, state) => state.revoked.is_some(),
+            Self::Role(_) | Self::Token(_) => false,
+            Self::DeleteUser(_) | Self::DeleteRole(_) | Self::DeleteToken(_) | Self::DeleteCertificate(_) => true,
+            Self::Ban(_) | Self::DeleteBan(_) => true,
+        }
+    }
+}
+
 /// Encodes changes one behind the other, in pieces of under 240 KiB. There are none if there are no changes.
 pub fn encode_pieces(mut changes: impl Iterator<Item = Change>) -> impl Iterator<Item = Vec<u8>> {
     std::iter::from_fn(move || {

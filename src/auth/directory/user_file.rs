@@ -59,6 +59,8 @@ pub enum BadRow {
     NoColon,
     #[error("the name is missing")]
     NoName,
+    #[error("the name is a long number that a spreadsheet has rounded; format its column as text, and enter it again")]
+    RoundedName,
     #[error(transparent)]
     User(#[from] BadUser),
     #[error("it has both a password and a hash")]
@@ -87,6 +89,7 @@ pub enum BadRow {
 struct Header {
     places: [Option<usize>; COLUMNS.len()],
     width: usize,
+    separator: u8,
 }
 
 /// Hands `visit` each row that is not blank, with the number of its line. Gives the headings that mean nothing here.
@@ -103,7 +106,7 @@ pub fn read(bytes: &[u8], mut visit: impl FnMut(u64, Result<Row, BadRow>)) -> Re
         let is_content = |record: &ByteRecord| !is_blank(record) && !record.as_slice().starts_with(b"sep=");
         let mut records = reader.byte_records().map_while(Result::ok).skip_while(|record| !is_content(record));
         let Some(headings) = records.next() else { continue };
-        let Some((header, ignored)) = Header::of(&headings)? else { continue };
+        let Some((header, ignored)) = Header::of(&headings, separator)? else { continue };
         for record in records.filter(|record| !is_blank(record)) {
             visit(lines.line_of(&record), header.row(&record));
         }
@@ -140,7 +143,7 @@ fn read_password_file(bytes: &[u8], mut visit: impl FnMut(u64, Result<Row, BadRo
 
 impl Header {
     /// `None` unless a column holds the names.
-    fn of(headings: &ByteRecord) -> Result<Option<(Self, Vec<String>)>, BadFile> {
+    fn of(headings: &ByteRecord, separator: u8) -> Result<Option<(Self, Vec<String>)>, BadFile> {
         let (mut places, mut ignored) = ([None; COLUMNS.len()], Vec::new());
         for (place, heading) in headings.iter().map(String::from_utf8_lossy).enumerate() {
             let plain = heading.to_lowercase().replace(|one: char| !one.is_alphanumeric(), "");
@@ -152,7 +155,7 @@ impl Header {
                 _ => {}
             }
         }
-        Ok(places[0].map(|_| (Self { places, width: headings.len() }, ignored)))
+        Ok(places[0].map(|_| (Self { places, width: headings.len(), separator }, ignored)))
     }
 
     fn row(&self, record: &ByteRecord) -> Result<Row, BadRow> {
@@ -164,7 +167,9 @@ impl Header {
             let bytes = place.map(|place| record.get(place).unwrap_or_default());
             *cell = bytes.map(str::from_utf8).transpose().map_err(|_| BadRow::NotText)?;
         }
-        if cells.iter().flatten().any(|cell| cell.trim().contains(['\r', '\n'])) {
+        if cells.iter().flatten().any(|cell| cell.trim().contains(['\r', '\n']))
+            || record.iter().any(|cell| self.has_swallowed_rows(cell))
+        {
             return Err(BadRow::LineBreak);
         }
         let [name, _, hash, roles, expires, disabled, client_id] =
@@ -180,10 +185,20 @@ impl Header {
             client_id: optional(client_id, |text| Ok(text.parse()?))?,
         })
     }
+
+    /// A note may have several lines. But a quote that is not closed takes in the rows that follow, or the end of the file.
+    fn has_swallowed_rows(&self, cell: &[u8]) -> bool {
+        let is_row = |line: &[u8]| 1 + line.iter().filter(|&&byte| byte == self.separator).count() >= self.width;
+        cell.ends_with(b"\n") || cell.split(|byte| b"\r\n".contains(byte)).skip(1).any(is_row)
+    }
 }
 
 fn checked_name(name: &str) -> Result<String, BadRow> {
-    if name.is_empty() { Err(BadRow::NoName) } else { Ok(User::named(name)?.name) }
+    match name {
+        "" => Err(BadRow::NoName),
+        _ if name.contains("E+") && name.replace(',', ".").parse::<f64>().is_ok() => Err(BadRow::RoundedName),
+        _ => Ok(User::named(name)?.name),
+    }
 }
 
 fn secret(password: Option<&str>, hash: Option<&str>) -> Result<Secret, BadRow> {

@@ -66,6 +66,9 @@ impl Session {
             let mut locked = self.lock();
             if Arc::ptr_eq(locked.principal(), &old) {
                 locked.set_principal(principal);
+                if matches!(revoked, Some(Denial::UserDeleted)) && locked.is_stored() && locked.state.holder.is_none() {
+                    locked.record_login(turn);
+                }
                 let denial = Arc::new(revoked.filter(|_| locked.is_online())?);
                 locked.evict(Eviction::Revoked(denial.clone()), turn);
                 return Some(denial);

@@ -107,12 +107,18 @@ pub(super) fn certificates(api: &ApiClient, config: &Config, &Options { ref acti
             output.show(&revoked, |revoked| table(revoked))
         }
         Action::Add { file } => output.show(&record(api, &read(file)?, false)?, |one| table(std::slice::from_ref(one))),
-        Action::Renew { host, authority } => output.show(&authority.load(config)?.renew(config, host)?, |renewed| {
+        Action::Renew { host, authority } => {
+            let renewed = authority.load(config)?.renew(config, host)?;
+            let notice = json!({ "hosts": host, "signed_elsewhere": true });
+            if let Err(cause) = api.send::<Vec<Renewed>>(Method::POST, &["certs", "renew"], &[], &notice) {
+                print_labelled("note", format!("the audit trail does not have this renewal: {cause}"));
+            }
             let describe = |Renewed { file, names, expires }: &Renewed| {
                 escaped(format_args!("renewed {file} for {} until {expires}", names.join(", "))) + "\n"
             };
-            String::from_iter(renewed.iter().map(describe)) + "A running broker uses them within seconds."
-        }),
+            let text = String::from_iter(renewed.iter().map(describe)) + "A running broker uses them within seconds.";
+            output.show(&renewed, |_| text)
+        }
     }
 }
 

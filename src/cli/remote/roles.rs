@@ -93,9 +93,12 @@ pub(in crate::cli) fn directory_for(
 fn ask_for_directory(api: &ApiClient, config: &Config, user: Option<&str>) -> Result<Contents, Diagnostic> {
     let mut contents = Contents::default();
     let mut names = Vec::from_iter(config.listeners.iter().flat_map(|listener| listener.auth.anonymous_roles.clone()));
-    if let Some(UserInfo { name, roles, .. }) = user.map(|user| find(api, "users", user)).transpose()?.flatten() {
+    if let Some(UserInfo { name, roles, disabled, expired, .. }) =
+        user.map(|user| find(api, "users", user)).transpose()?.flatten()
+    {
         names.extend(roles.clone());
-        contents.apply(Change::User(User { name, roles, ..User::default() }.encode()?));
+        contents
+            .apply(Change::User(User { name, roles, is_disabled: disabled || expired, ..User::default() }.encode()?));
     }
     for name in names {
         if let Some(role) = find::<RoleInfo>(api, "roles", &name)? {

@@ -24,7 +24,7 @@ pub(super) struct Options {
     /// Check every row, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Make up a password for each user who would have none, and print those as CSV, once
+    /// Make up a password for each new user who would have none, and print those as CSV, once
     #[arg(long)]
     generate: bool,
     /// A role that every user of the file gets. Repeat it for each
@@ -45,10 +45,11 @@ pub(super) fn import(api: &ApiClient, config: &Config, options: &Options, output
         CommandError::Refused(StatusCode::UNPROCESSABLE_ENTITY, text) => CommandError::BadFile(text),
         error => error,
     })?;
-    let Imported { added, changed, unchanged, ignored_columns, passwords } = &imported;
+    let Imported { added, changed, unchanged, ignored_columns, replacing_password_file, passwords } = &imported;
     if !ignored_columns.is_empty() {
         print_labelled("warning", escaped(format_args!("these columns were ignored: {}", ignored_columns.join(", "))));
     }
+    replacing_password_file.iter().for_each(|name| warn_of_password_file(name));
     let counts = format!("added: {added}, changed: {changed}, unchanged: {unchanged}");
     if options.dry_run {
         return output.report(&imported, format_args!("every row is valid, and nothing was changed; to be {counts}"));
@@ -60,6 +61,11 @@ pub(super) fn import(api: &ApiClient, config: &Config, options: &Options, output
     passwords.iter().for_each(|row| add_row(row.iter().map(String::as_str), &mut table));
     let done = format_args!("users {counts}; passwords generated, and shown only here: {}", passwords.len());
     output.show_secret(&imported, &String::from_utf8_lossy(&table), done)
+}
+
+pub(super) fn warn_of_password_file(name: &str) {
+    let effect = "The directory's user takes its place, with the ACL's rights for that name";
+    print_labelled("warning", escaped(format_args!("the password file has {name} too. {effect}")));
 }
 
 pub(super) fn export(api: &ApiClient) -> Outcome {

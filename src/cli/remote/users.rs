@@ -112,6 +112,9 @@ pub(super) fn users(api: &ApiClient, config: &Config, &Options { ref action, out
     let save = |method: Method, name: &str, fields: Value, done: &str| {
         let user: UserInfo =
             api.send(method.clone(), &["users", name], &[("new", flag(method == Method::PUT))], &fields)?;
+        if user.replaces_password_file {
+            user_import::warn_of_password_file(name);
+        }
         match &user.password {
             Some(password) => {
                 output.show_secret(&user, password, format_args!("{done} {name}; the password is shown only here"))

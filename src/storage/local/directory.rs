@@ -68,6 +68,7 @@ impl DirectoryFile {
         if let Some(file) = &file {
             // A commit that was written and never synced is about to be acted on.
             file.truncate(end).and_then(|()| file.sync()).and_then(|()| folder.sync())?;
+            file.reserve(end, RESERVE).ok();
         }
         let open = file.map(|file| OpenFile { file: file.into(), end, synced: end, changes });
         Ok((Self { dir, folder: Some(folder), open, failure: None }, contents))
@@ -86,6 +87,11 @@ impl DirectoryFile {
             self.rewrite(&Directory::default())?;
         }
         let open = self.open.as_mut().expect("it has just been written");
+        match open.file.reserve(open.end, RESERVE) {
+            Err(cause) if cause.is_out_of_space() && !changes.iter().all(Change::shuts_out) => return Err(cause),
+            // Not every file system can set room aside.
+            _ => {}
+        }
         let (mut pieces, mut end) = (encode_pieces(changes.iter().cloned()).peekable(), open.end);
         while let Some(piece) = pieces.next() {
             match open.write(end, pieces.peek().is_none(), &piece) {
@@ -100,6 +106,7 @@ impl DirectoryFile {
         (open.synced, open.changes) = (end, open.changes + changes.len());
         // On a full disk, the next commit vouches for this one.
         open.end = open.write(end, true, &[]).unwrap_or(end);
+        open.file.reserve(open.end, RESERVE).ok();
         Ok(())
     }
 
@@ -127,6 +134,7 @@ impl DirectoryFile {
         let end = draft.offset();
         let file =
             folder.install(draft, FileName::Directory).inspect_err(|cause| self.failure = Some(cause.clone()))?;
+        file.reserve(end, RESERVE).ok();
         self.open = Some(OpenFile { file: file.into(), end, synced: end, changes });
         Ok(())
     }
@@ -201,6 +209,9 @@ fn inspect(storage_dir: &Path, writes: bool) -> Result<Option<Folder>> {
 fn exists(path: &Path) -> Result<bool> {
     path.try_exists().map_err(|cause| StoreError::io("open", path, cause))
 }
+
+/// The room behind the file's end with which somebody can be shut out when the disk is full.
+const RESERVE: u64 = 256 * 1024;
 
 const MIN_OUTDATED: usize = 1000;
 const MAX_FRAME: usize = 256 * 1024;

@@ -29,6 +29,10 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Sets room aside for later writes, without changing the length.
+    fn reserve(&self, _offset: u64, _length: u64) -> io::Result<()> {
+        Ok(())
+    }
     /// Drops the cached pages that the system takes to be on the medium.
     fn uncache(&self) -> io::Result<()> {
         Ok(())
@@ -128,6 +132,10 @@ impl DiskFile for fs::File {
 
     fn truncate(&self, length: u64) -> io::Result<()> {
         self.set_len(length)
+    }
+
+    fn reserve(&self, offset: u64, length: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(self, rustix::fs::FallocateFlags::KEEP_SIZE, offset, length)?)
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -151,6 +151,10 @@ impl File {
         self.handle.write(offset, bytes).map_err(|cause| StoreError::io("write", &self.path, cause))
     }
 
+    pub fn reserve(&self, offset: u64, length: u64) -> Result<()> {
+        self.handle.reserve(offset, length).map_err(|cause| StoreError::io("write", &self.path, cause))
+    }
+
     pub fn truncate(&self, length: u64) -> Result<()> {
         self.handle.truncate(length).map_err(|cause| StoreError::io("truncate", &self.path, cause))
     }

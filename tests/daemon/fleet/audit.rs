@@ -86,3 +86,14 @@ fn a_change_that_a_crash_interrupts_is_recorded_as_unknown() {
     broker.crash();
     assert!(summary(&broker).iter().any(|line| line.ends_with("POST users; unknown")));
 }
+
+#[test]
+fn only_a_dry_run_that_changes_nothing_is_left_out() {
+    let broker = fleet("");
+    let before = summary(&broker).len();
+    assert_eq!(call(&broker, "POST", "reload?dry_run=true", Value::Null).0, 200);
+    assert_eq!(summary(&broker).len(), before);
+    assert_eq!(call(&broker, "POST", "tokens?dry_run=true", json!({ "name": "x", "role": "admin" })).0, 201);
+    assert_eq!(call(&broker, "GET", "users-export?dry_run=true", Value::Null).0, 200);
+    assert_eq!(summary(&broker).len(), before + 2);
+}

@@ -50,7 +50,7 @@ fn a_banned_address_gets_no_tls_and_no_hash() {
 
 #[test]
 fn failed_logins_ban_the_stranger_and_never_the_user() {
-    let broker = fleet("[bans]\nfailed_logins = 3\nperiod = '1h'\nexempt = ['127.0.0.4']");
+    let mut broker = fleet("[bans]\nfailed_logins = 3\nperiod = '1h'\nexempt = ['127.0.0.4']");
     let mut neighbour = connect_from(&broker, 3, &own("m2")).0;
     for host in [2, 3, 4] {
         let codes = [(); 4].map(|()| connect_from(&broker, host, &own("m1").password("guess")).1);
@@ -63,6 +63,11 @@ fn failed_logins_ban_the_stranger_and_never_the_user() {
     assert_holds(&run(&broker, "bans list"), &["127.0.0.2/32", "(automatic)", "3 logins failed"]);
     run(&broker, "bans delete --address 127.0.0.2");
     assert_eq!(connect_from(&broker, 2, &own("m1")).1, 0);
+
+    broker.stop(Signal::TERM);
+    broker.run();
+    let codes = [(); 4].map(|()| connect_from(&broker, 3, &own("m1").password("guess")).1);
+    assert_eq!((codes[3], connect_from(&broker, 3, &own("m2")).1), (0x8A, 0));
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn a_spreadsheets_file_is_imported_and_importing_it_again_changes_nothing() {
     broker.write("users.csv", text);
     assert_eq!(broker.json(&["users", "import", "users.csv", "--dry-run"])["added"], 1);
     assert_eq!(broker.refusal(&own("m3").password("a;b")), 0x86);
-    let expected = json!({ "added": 1, "changed": 1, "unchanged": 0, "ignored_columns": ["Site"], "passwords": [] });
+    let expected = json!({ "added": 1, "changed": 1, "unchanged": 0, "ignored_columns": ["Site"], "passwords": [], "replacing_password_file": [] });
     assert_eq!(broker.json(&["users", "import", "users.csv"]), expected);
     let mut clients = [broker.connect(&own("m3").password("a;b")), user(&broker, V5, "m1")];
     assert_eq!(broker.json(&["users", "import", "users.csv"])["unchanged"], 2);
@@ -44,6 +44,14 @@ fn one_bad_row_stops_all_and_each_is_named_without_its_secret() {
     assert_holds(&complaint, &faults);
     assert!(!(complaint + &run(&broker, "audit")).contains("hunter2"));
     assert_eq!(broker.json(&["status"])["directory"]["users"], 3);
+    for (rows, fault) in [
+        ("a,none,\"5 inch\nb,none,x\nc,none,\"7 inch", "line 2: a cell runs over several lines"),
+        ("a,none,\"5 inch\nb\n", "line 2: a cell runs over several lines"),
+        ("a,none,\"two\nlines\"\n1.23457E+11,none,", "line 4: the name is a long number"),
+    ] {
+        broker.write("users.csv", format!("name,hash,note\n{rows}"));
+        assert_holds(&broker.complaint(&["users", "import", "users.csv"], 1), &["bad rows: 1", fault]);
+    }
     broker.write("users.csv", "m7,hunter2\n");
     assert_holds(&broker.complaint(&["users", "import", "users.csv"], 1), &["the first row must name the columns"]);
 }
@@ -51,7 +59,8 @@ fn one_bad_row_stops_all_and_each_is_named_without_its_secret() {
 #[test]
 fn generated_passwords_are_printed_once_and_never_replace_one() {
     let broker = fleet("");
-    broker.write("users.csv", "name\nm1\nm3\nm4\n");
+    run(&broker, "users add certified --no-password");
+    broker.write("users.csv", "name\nm1\nm3\ncertified\nm4\n");
     let table = run(&broker, "users import users.csv --generate --role meter").replace('"', "");
     let rows = Vec::from_iter(table.lines().map(|line| line.split_once(',').unwrap()));
     assert_eq!(Vec::from_iter(rows.iter().map(|(name, _)| *name)), ["name", "m3", "m4"]);

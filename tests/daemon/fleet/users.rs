@@ -67,6 +67,26 @@ fn a_deleted_users_session_queues_until_it_is_ended() {
 }
 
 #[test]
+fn a_deleted_users_session_has_just_its_former_roles_as_they_are_now() {
+    let mut broker = fleet("");
+    let will = Publish::new("up/m1/state", "gone", 1).retained();
+    let connect = login(Connect::persistent(V5, "m1"), "m1").will(will.with(Property::WillDelay(3600)));
+    let mut meter = broker.connect(&connect);
+    meter.subscribe("#", 1);
+    run(&broker, "users delete m1");
+    broker.crash();
+    let queue_both = |broker: &Broker| {
+        user(broker, V5, "backend").publish_all(["down/m2/a", "down/m1/a"].map(|topic| Publish::new(topic, "", 1)));
+        broker.json(&["sessions", "m1"])["waiting"]["messages"].clone()
+    };
+    assert_eq!(queue_both(&broker), 1);
+    run(&broker, "roles delete meter");
+    assert_eq!(queue_both(&broker), 1);
+    run(&broker, "sessions delete m1");
+    broker.log.wait_for("Will refused", "m1");
+}
+
+#[test]
 fn whoever_gets_a_deleted_users_name_is_sent_only_what_its_own_roles_allow() {
     let (mut broker, connect) = (fleet(""), login(Connect::persistent(V5, "m1"), "m1"));
     let mut meter = broker.connect(&connect);
@@ -116,7 +136,11 @@ fn the_files_work_beside_the_directory_which_comes_first() {
     call(&broker, "PATCH", "users/old", json!({ "password": "new" }));
     old.expect_disconnect(0x87);
     assert_eq!(broker.refusal(&own("old")), 0x86);
+    call(&broker, "PATCH", "users/old", json!({ "password": null }));
+    assert_eq!(broker.refusal(&own("old")), 0x86);
     assert_eq!(broker.json(&["users", "delete", "old"])["in_password_file"], true);
+    broker.write("users.csv", "name\nold\nnew\n");
+    assert_eq!(broker.json(&["users", "import", "users.csv", "--generate"])["replacing_password_file"], json!(["old"]));
 }
 
 #[test]
