@@ -16,7 +16,6 @@ use rustls::ClientConfig;
 use tempfile::TempDir;
 
 use crate::args::Args;
-use crate::client::Client;
 use crate::kind::Kind;
 use crate::nodes::{self, free_ports};
 use crate::{process, transport};
@@ -75,7 +74,7 @@ impl Broker {
         broker.wait_for_port();
         if broker.args.has("roles") {
             // The port opens before the control socket does.
-            Client::connect(&broker, "d1", false);
+            assert!((0..1000).any(|_| broker.command("health").contains("ready")));
             broker
                 .command("roles set everyone --subscribe site/7/config/# --publish users/%u/# --subscribe users/%u/#");
             broker.command("roles set device --publish site/7/device/+/# --subscribe site/7/device/+/# --deny site/7/device/+/keys/#");

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -28,7 +28,7 @@ use super::capacity::CloseSignal;
 use super::state::AdminState;
 use super::{api, dashboard};
 use crate::auth::admin_token::{self, TokenFileError};
-use crate::base::create_folder;
+use crate::base::{create_folder, release_memory};
 use crate::config::{self, Bind, ConfigError};
 use crate::net::{ListenError, Port, PortSettings, Revision, Rewind, TlsFileError, TlsServer};
 
@@ -78,7 +78,7 @@ impl ControlListener {
     }
 
     pub async fn serve(self, admin: Arc<AdminState>) {
-        let routes = api::router(admin, None);
+        let routes = on_first_use(|| api::router(admin, None));
         let serve_socket = |socket: OwnedFd| {
             let routes = routes.clone();
             async move {
@@ -118,7 +118,7 @@ impl HttpListener {
 
     pub async fn serve(self, admin: Arc<AdminState>) {
         let Self { port, settings, mut tls, .. } = self;
-        let routes = dashboard::router().fallback_service(api::router(admin, Some(settings.clone())));
+        let routes = on_first_use(|| dashboard::router().fallback_service(api::router(admin, Some(settings.clone()))));
         let serve_socket = |socket: OwnedFd| {
             let tls = tls.as_mut().zip(settings.tls.as_ref()).map(|(current, files)| renewed(current, files));
             let routes = routes.clone();
@@ -138,6 +138,15 @@ impl HttpListener {
         };
         accept(&port, serve_socket).await;
     }
+}
+
+/// Making the routes and their description takes megabytes, which a broker that nobody asks is spared.
+fn on_first_use(make: impl FnOnce() -> Router) -> LazyLock<Router, impl FnOnce() -> Router> {
+    LazyLock::new(|| {
+        let routes = make();
+        release_memory();
+        routes
+    })
 }
 
 /// Each change to the files is tried once.
