@@ -29,7 +29,7 @@ fn every_route_declares_its_role_and_admits_just_that_and_those_above() {
             let path = path[1..].replace("{id}", "x").replace("{name}", "x") + "?unknown=1";
             let request =
                 |credentials: &[&str]| broker.http_without_token(&path, &[&["-X", &method], credentials].concat());
-            for credentials in [&[][..], &["--oauth2-bearer", "wrong"]] {
+            for credentials in [&[][..], &["--oauth2-bearer", "wrong"], &["-H", "Authorization: Bearer "]] {
                 assert_eq!(request(credentials).0, if needed.is_some() { 401 } else { 200 }, "{route}");
             }
             for (rank, token) in tokens.iter().enumerate().chain([(2, &broker.token())]) {
