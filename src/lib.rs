@@ -24,6 +24,8 @@ pub mod internals;
 mod mqtt;
 mod net;
 mod observe;
+mod processing;
+mod sink;
 mod storage;
 
 use std::path::Path;

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each may import only from those before it. docs/architecture.md lists them in the opposite order.
-const LAYERS: &str = "base mqtt config auth observe broker net storage bridge admin daemon import cli internals";
+const LAYERS: &str =
+    "base mqtt processing config auth observe broker net storage bridge sink admin daemon import cli internals";
 
 /// A few files may need each other, such as a trait and the context that its methods are handed.
 const LARGEST_CIRCLE: usize = 3;

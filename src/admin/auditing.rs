@@ -40,7 +40,8 @@ pub(super) async fn record(State(admin): Admin, mut request: Request, next: Next
     let path = request.uri().path();
     let (is_publish, gives_secrets) =
         (path == "/api/v1/publish", matches!(path, "/api/v1/backup" | "/api/v1/users-export"));
-    let caller = request.extensions().get::<Caller>().filter(|_| gives_secrets || !request.method().is_safe());
+    let is_harmless = request.method().is_safe() || path == "/api/v1/rules/try";
+    let caller = request.extensions().get::<Caller>().filter(|_| gives_secrets || !is_harmless);
     let Some(caller) = caller else { return Ok(next.run(request).await) };
     // Other routes ignore the parameter, and make their change.
     let has_dry_run = matches!(path, "/api/v1/users" | "/api/v1/reload");
@@ -140,9 +141,9 @@ fn shortened(value: Value) -> Value {
     if text.len() > MAX_VALUE { format!("{}…", &text[..text.floor_char_boundary(MAX_VALUE)]).into() } else { value }
 }
 
-const SHOWN: &str = "address client client_id count days deny deny_publish deny_subscribe disabled dry_run end_sessions \
+const SHOWN: &str = "address client client_id count days delay_seconds deny deny_publish deny_subscribe disabled dry_run end_sessions \
     expires filter for generate hosts name new priority publish qos rate reason retain revoked role roles rsa serial \
-    signed_elsewhere since subscribe topic until user";
+    signed_elsewhere since subscribe to topic until user";
 const HIDDEN: &str =
     "certificate content_type expiry_seconds hash password payload payload_base64 request user_properties";
 

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::report::{Finding, Recipient, SessionDetail, TimelineEntry, TopicReport, Waiting};
+use super::report::{Finding, SessionDetail, TimelineEntry, Waiting};
 use super::state::WallClock;
 use crate::auth::directory::{Ban, BanTarget};
 use crate::base::{Timestamp, format_age};
 use crate::broker::stream::Streams;
-use crate::config::dedup::DedupRule;
 use crate::mqtt::{BRIDGE_ID_PREFIX, ReplayFilter, TopicFilter, topic};
 use crate::observe::{Discard, Entry, Event, Examples};
 
@@ -295,7 +294,11 @@ impl ClientFacts<'_> {
                 }
                 _ => String::new(),
             };
-            let text = if wanted == Discard::Duplicate { "It published, to no effect," } else { "It missed" };
+            let text = if let Discard::Duplicate | Discard::Invalid | Discard::Revoked = wanted {
+                "It published, to no effect,"
+            } else {
+                "It missed"
+            };
             let mut topics = Vec::new();
             runs.iter().rev().flat_map(|(_, topics)| *topics).for_each(|topic| Examples::add_topic(&mut topics, topic));
             let topics =
@@ -314,62 +317,7 @@ impl ClientFacts<'_> {
     }
 }
 
-pub(super) fn of_topic(report: &TopicReport, dedup: Option<&DedupRule>) -> Vec<Finding> {
-    let (shared, plain): (Vec<&Recipient>, Vec<_>) = report.recipients.iter().partition(|recipient| recipient.shared);
-    let groups = Vec::from_iter(BTreeSet::from_iter(shared.iter().map(|member| &*member.filter)));
-    let mut findings = Vec::new();
-    if !report.streams.is_empty() {
-        findings.push(finding("streamed", format!("It is kept in these streams: {}.", report.streams.join(", "))));
-    } else if report.recipients.is_empty() {
-        let text = if report.excluded.is_empty() {
-            "Nobody subscribes to it. Topics are case-sensitive, and a leading or trailing / makes another topic."
-        } else {
-            "Nobody would receive it: each subscriber is left out, for the reason that is listed."
-        };
-        findings.push(finding("no_recipients", text.into()));
-    }
-    if let Some(away) = plain.iter().find(|recipient| !recipient.online) {
-        findings.push(finding("offline_recipient", format!("{} is offline, so messages wait for it.", away.client_id)));
-    }
-    if groups.len() > 1 {
-        let text = format!(
-            "Each message goes to one worker in each of {} groups: {}. Workers share the work only if their whole \
-             filters, with the share name, are the same.",
-            groups.len(),
-            groups.join(", ")
-        );
-        findings.push(finding("duplicate_work", text));
-    }
-    // A worker that also subscribes plainly is the likeliest culprit.
-    let is_worker = |recipient: &&&Recipient| shared.iter().any(|member| member.client_id == recipient.client_id);
-    if let Some((group, beside)) = groups.first().zip(plain.iter().find(is_worker).or(plain.first())) {
-        let text = format!(
-            "Beside the one worker of {group}, {} gets every message through its plain subscription to {}. If it is a \
-             worker too, each job is done twice.",
-            beside.client_id, beside.filter
-        );
-        findings.push(finding("duplicate_work", text));
-    }
-    findings.extend(dedup.map(|DedupRule { filter, source, window }| {
-        let text = format!(
-            "By the rule for {filter}, a message is not delivered if {source} repeats within {}.",
-            format_age(window.as_secs())
-        );
-        finding("deduplicated", text)
-    }));
-    findings.extend(report.retained.as_ref().map(|retained| {
-        let text = format!(
-            "Each new subscriber first gets the retained message, which is {} old: {} published it at {}.",
-            format_age(retained.age_seconds),
-            retained.publisher,
-            retained.published
-        );
-        finding("retained_value", text)
-    }));
-    findings
-}
-
-fn finding(kind: &str, text: String) -> Finding {
+pub(super) fn finding(kind: &str, text: String) -> Finding {
     Finding { kind: kind.into(), text }
 }
 

@@ -14,6 +14,7 @@ use crate::auth::authority::AuthorityError;
 use crate::auth::directory::user_file::BadFile;
 use crate::auth::directory::{BadRole, BadUser, BanTarget, OperatorRole};
 use crate::auth::{Denial, HashError};
+use crate::broker::publish::Refusal;
 use crate::broker::queue::QuotaExceeded;
 use crate::config::BadPattern;
 use crate::mqtt::{BadReplay, TopicError};
@@ -87,6 +88,10 @@ pub enum ApiError {
     NoStream(String),
     #[error("the broker keeps no dead letters; add a [dead_letters] table to its configuration")]
     NoDeadLetters,
+    #[error("the broker delays no messages; add a [delayed] table to its configuration")]
+    NoDelayed,
+    #[error(transparent)]
+    Unpublishable(Refusal),
     #[error("the broker keeps no history and no audit trail; see [history] in its configuration")]
     NoHistory,
     #[error("the {0} must be one of {1}")]
@@ -165,7 +170,7 @@ impl IntoResponse for ApiError {
             Self::BadUser(_) | Self::BadHash(_) | Self::BadPattern(_) | Self::BadRole(_) | Self::BadTime(_) => {
                 StatusCode::BAD_REQUEST
             }
-            Self::BadFile(_) | Self::BadRows(..) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::BadFile(_) | Self::BadRows(..) | Self::Unpublishable(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::NoDirectory | Self::EntryExists(..) | Self::UnknownRole(_) | Self::ImportAbandoned(_) => {
                 StatusCode::CONFLICT
             }
@@ -176,9 +181,12 @@ impl IntoResponse for ApiError {
             Self::Denied(_) | Self::Role { .. } => StatusCode::FORBIDDEN,
             Self::TooLarge | Self::FileTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Reload(ReloadError::Setup(_)) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Reload(_) | Self::NoStore | Self::NoDeadLetters | Self::NoHistory | Self::NotHere(_) => {
-                StatusCode::CONFLICT
-            }
+            Self::Reload(_)
+            | Self::NoStore
+            | Self::NoDeadLetters
+            | Self::NoDelayed
+            | Self::NoHistory
+            | Self::NotHere(_) => StatusCode::CONFLICT,
             Self::TooManyTraces | Self::TooManyBackups | Self::TooManyExports | Self::Busy(_) => {
                 StatusCode::TOO_MANY_REQUESTS
             }

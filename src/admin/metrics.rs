@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, 
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram, Info};
 use prometheus_client::registry::Registry;
 
-use super::report::{BridgeStatus, Status, StreamStatus};
+use super::report::{BridgeStatus, RuleStatus, SinkStatus, Status, StreamStatus};
 use crate::observe::{COMMIT_BUCKETS, Meters};
 
 /// The figures of one scrape. Nothing is kept between scrapes.
@@ -17,6 +17,7 @@ use crate::observe::{COMMIT_BUCKETS, Meters};
 pub(super) struct Scrape {
     pub status: Status,
     pub meters: Arc<Meters>,
+    pub rules: Vec<RuleStatus>,
     pub cluster_nodes: Option<usize>,
 }
 
@@ -32,7 +33,7 @@ impl Scrape {
 /// The encoder adds `_total` to the name of a counter, and `_info` to `build`.
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Self { status, meters, cluster_nodes } = self;
+        let Self { status, meters, rules, cluster_nodes } = self;
         let version = [("version", &*status.version)];
         encoder.encode_descriptor("build", "The running version.", None, Info)?.encode_info(&version)?;
         encode_unlabelled(&mut encoder, status)?;
@@ -45,16 +46,27 @@ impl Collector for Scrape {
                 sample(family.encode_family(&[(label, &**value)])?, Counter, count)?;
             }
         }
-        for (name, help, kind, figure) in BRIDGE_METRICS {
-            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            for bridge in &status.bridges {
-                sample(family.encode_family(&[("bridge", &*bridge.name)])?, kind, figure(bridge))?;
+        encode_each(&mut encoder, &BRIDGE_METRICS, "bridge", status.bridges.iter().map(|it| (&*it.name, it)))?;
+        if !status.streams.is_empty() {
+            encode_each(&mut encoder, &STREAM_METRICS, "stream", status.streams.iter().map(|it| (&*it.name, it)))?;
+        }
+        if !status.sinks.is_empty() {
+            encode_each(&mut encoder, &SINK_METRICS, "sink", status.sinks.iter().map(|it| (&*it.name, it)))?;
+        }
+        for (kind, metrics) in [("schema", &SCHEMA_METRICS[..]), ("rule", &RULE_METRICS)] {
+            // The encoder escapes nothing, and a schema may be named by its filters.
+            let escape = |name: &str| name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let named = Vec::from_iter(rules.iter().filter(|it| it.kind == kind).map(|it| (escape(&it.name), it)));
+            if !named.is_empty() {
+                encode_each(&mut encoder, metrics, kind, named.iter().map(|(name, it)| (&**name, *it)))?;
             }
         }
-        for (name, help, kind, figure) in STREAM_METRICS.into_iter().filter(|_| !status.streams.is_empty()) {
-            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            for stream in &status.streams {
-                sample(family.encode_family(&[("stream", &*stream.name)])?, kind, figure(stream))?;
+        if let Some(delayed) = &status.delayed {
+            for (name, help, value) in [
+                ("delayed_messages", "Messages that wait until they are due.", delayed.messages),
+                ("delayed_bytes", "What counts against delayed.max_size.", delayed.bytes),
+            ] {
+                sample(encoder.encode_descriptor(name, help, None, Gauge)?, Gauge, value)?;
             }
         }
         if let Some(counts) = &status.dead_letters {
@@ -124,6 +136,20 @@ fn encode_unlabelled(encoder: &mut DescriptorEncoder, status: &Status) -> fmt::R
     Ok(())
 }
 
+/// One series of each metric for each of `all`, with its name under `label`.
+fn encode_each<'a, T: 'a>(
+    encoder: &mut DescriptorEncoder,
+    metrics: &[Metric<T>],
+    label: &str,
+    all: impl Iterator<Item = (&'a str, &'a T)> + Clone,
+) -> fmt::Result {
+    for &(name, help, kind, figure) in metrics {
+        let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+        all.clone().try_for_each(|(name, one)| sample(family.encode_family(&[(label, name)])?, kind, figure(one)))?;
+    }
+    Ok(())
+}
+
 fn sample(mut metric: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
     if kind == Counter {
         metric.encode_counter::<NoLabelSet, _, f64>(&value, None)
@@ -132,18 +158,17 @@ fn sample(mut metric: MetricEncoder, kind: MetricType, value: u64) -> fmt::Resul
     }
 }
 
-type BridgeFigure = fn(&BridgeStatus) -> u64;
+/// Its name, its help, its type and how to find its value.
+type Metric<T> = (&'static str, &'static str, MetricType, fn(&T) -> u64);
 
-const BRIDGE_METRICS: [(&str, &str, MetricType, BridgeFigure); 4] = [
+const BRIDGE_METRICS: [Metric<BridgeStatus>; 4] = [
     ("bridge_connected", "1 while the link is up.", Gauge, |bridge| u64::from(bridge.state == "connected")),
     ("bridge_queued_messages", "What the remote end has yet to acknowledge.", Gauge, |bridge| bridge.queued_messages),
     ("bridge_oldest_age_seconds", "How long the oldest has waited.", Gauge, |bridge| bridge.oldest_queued_seconds),
     ("bridge_errors", "Failed attempts, lost connections and refusals.", Counter, |bridge| bridge.errors),
 ];
 
-type StreamFigure = fn(&StreamStatus) -> u64;
-
-const STREAM_METRICS: [(&str, &str, MetricType, StreamFigure); 6] = [
+const STREAM_METRICS: [Metric<StreamStatus>; 6] = [
     ("stream_messages", "The messages that it holds.", Gauge, |stream| stream.messages),
     ("stream_received", "The messages that it has ever taken.", Counter, |stream| stream.next_offset),
     ("stream_size_bytes", "What counts against its max_size.", Gauge, |stream| stream.size_bytes),
@@ -154,4 +179,27 @@ const STREAM_METRICS: [(&str, &str, MetricType, StreamFigure); 6] = [
     ("stream_lag_messages", "How far its slowest reader is behind.", Gauge, |stream| {
         stream.readers.first().and_then(|reader| reader.behind).unwrap_or(0)
     }),
+];
+
+const SINK_METRICS: [Metric<SinkStatus>; 9] = [
+    ("sink_up", "0 while it cannot write.", Gauge, |sink| u64::from(sink.state == "running")),
+    ("sink_lag_messages", "The messages of its stream that it has yet to get to.", Gauge, |sink| sink.lag_messages),
+    ("sink_lag_seconds", "The age of the oldest of them.", Gauge, |sink| sink.lag_seconds),
+    ("sink_lag_bytes", "What they take of the stream's max_size.", Gauge, |sink| sink.lag_bytes),
+    ("sink_limit_bytes", "Its stream's max_size.", Gauge, |sink| sink.max_size_bytes),
+    ("sink_written", "The messages that it has written.", Counter, |sink| sink.written),
+    ("sink_rejected", "The messages that it has given up.", Counter, |sink| sink.rejected),
+    ("sink_missed", "The messages that left its stream unwritten.", Counter, |sink| sink.missed),
+    ("sink_errors", "Attempts that failed for another cause than a message.", Counter, |sink| sink.errors),
+];
+
+const SCHEMA_METRICS: [Metric<RuleStatus>; 2] = [
+    ("schema_checked", "The messages that it has looked at.", Counter, |schema| schema.matched),
+    ("schema_failed", "The messages that have failed it.", Counter, |schema| schema.failed),
+];
+
+const RULE_METRICS: [Metric<RuleStatus>; 3] = [
+    ("rule_matched", "The messages on its topics.", Counter, |rule| rule.matched),
+    ("rule_published", "The messages that it has made.", Counter, |rule| rule.published),
+    ("rule_failed", "The messages that it could not be applied to.", Counter, |rule| rule.failed),
 ];

@@ -24,6 +24,7 @@ mod state;
 mod stream_pages;
 mod sys_topics;
 mod timeline;
+mod topic_diagnosis;
 
 pub use self::listener::{AdminError, ControlSocket};
 pub use self::reload::{Affected, InForce, Reload, ReloadError, ReloadReport};

@@ -24,6 +24,7 @@ use crate::broker::session::Session;
 use crate::broker::state::BrokerState;
 use crate::mqtt::Bound;
 use crate::net::{Network, WorkerPool};
+use crate::sink::Sinks;
 use crate::storage::audit::Audit;
 use crate::storage::cluster::{DirectoryLog, Node};
 use crate::storage::history;
@@ -42,6 +43,8 @@ pub struct AdminState {
     pub(super) directory_store: Arc<tokio::sync::Mutex<DirectoryStore>>,
     /// One permit, for the snapshot of a cluster's directory.
     pub(super) compaction: Semaphore,
+    /// Held while dead letters are written to sinks, so that none is written twice.
+    pub(super) requeuing: tokio::sync::Mutex<()>,
     /// Present while users are being imported: how many passwords have been hashed, and how many are to be.
     pub(super) import: Mutex<Option<(usize, usize)>>,
     /// Present from the start of a drain until it is cancelled.
@@ -61,6 +64,7 @@ pub struct BrokerHandles {
     pub workers: Arc<WorkerPool>,
     pub reloader: Arc<dyn Reload>,
     pub bridges: Arc<BridgeMonitors>,
+    pub sinks: Arc<Sinks>,
     pub snapshots: Option<Snapshots>,
     pub streams: Option<Streams>,
     pub history: Option<Arc<history::History>>,
@@ -107,6 +111,7 @@ impl AdminState {
             capacity: Arc::default(),
             directory_store: Arc::new(directory_store.into()),
             compaction: Semaphore::new(1),
+            requeuing: tokio::sync::Mutex::default(),
             import: Mutex::default(),
             drain: Mutex::default(),
             sorted: Mutex::default(),

@@ -1,4 +1,4 @@
-//! The HTTP client for the hook, `jwks_url` and ACME.
+//! The HTTP client for the hook, `jwks_url`, ACME and sinks.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, Response, StatusCode, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::denial::HttpError;
@@ -36,13 +36,21 @@ impl HttpClient {
             .expect("aws-lc supports the default versions")
             .with_root_certificates(roots(urls, ca_file, loader))
             .with_no_client_auth();
+        Self::with_tls(tls, None, connect_timeout)
+    }
+
+    /// `server_name` replaces the URL's host in TLS.
+    pub fn with_tls(tls: ClientConfig, server_name: Option<ServerName<'static>>, connect_timeout: Duration) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         // The timeout is divided among the addresses, so that a dead one leaves time for the next.
         tcp.set_connect_timeout(Some(connect_timeout));
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+        let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        if let Some(name) = server_name {
+            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let connector = connector.enable_http1().wrap_connector(tcp);
         let mut builder = Client::builder(TokioExecutor::new());
         Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector))
     }
@@ -54,7 +62,23 @@ impl HttpClient {
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 
-    /// The same, without the answer's headers.
+    /// Gives only the start of a long answer, and of one that breaks off.
+    pub async fn exchange_in_part(
+        &self,
+        request: Request<Full<Bytes>>,
+        max_body: usize,
+    ) -> Result<Response<Vec<u8>>, HttpError> {
+        let (head, mut body) = self.0.request(request).await.map_err(|error| HttpError::of(&error))?.into_parts();
+        let mut start = Vec::new();
+        while start.len() < max_body
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            start.extend(frame.into_data().unwrap_or_default());
+        }
+        Ok(Response::from_parts(head, start))
+    }
+
+    /// Like [`Self::exchange`], without the answer's headers.
     pub async fn send(&self, request: Request<Full<Bytes>>, max_body: usize) -> Result<(StatusCode, Bytes), HttpError> {
         self.exchange(request, max_body).await.map(|response| (response.status(), response.into_body()))
     }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::hook_decisions::HookDecisions;
 use super::identity::Proof;
-use super::{Access, Address, Denial, Identity, ListenerPolicies, ListenerPolicy, Peer, Rights};
+use super::{Access, Address, Denial, Identity, ListenerPolicies, ListenerPolicy, Peer, Rights, StoredLogin};
 use crate::base::Timestamp;
 use crate::config::SessionOwner;
 
@@ -29,6 +30,47 @@ pub(crate) struct Renewal {
     pub principal: Arc<Principal>,
     /// Why the client would no longer be admitted. `principal` still decides what is queued and what its Will may do.
     pub revoked: Option<Denial>,
+}
+
+/// What it takes to check a client's rights when it has no session any more. The order of the fields is the disk format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredPrincipal {
+    listener: Box<str>,
+    owner: Option<Box<str>>,
+    login: Option<Box<StoredLogin>>,
+    /// The directory or the password file had its user, so that it has no rights once neither does.
+    was_listed: bool,
+}
+
+impl StoredPrincipal {
+    pub(crate) fn of(principal: &Principal) -> Self {
+        let Principal { identity, listener_policy, .. } = principal;
+        let is_in_file = identity.owner().is_some_and(|user| listener_policy.auth.lists(user));
+        Self {
+            listener: listener_policy.name.clone(),
+            owner: identity.owner().map(Into::into),
+            login: principal.has_login_to_store().then(|| identity.stored_login().into()),
+            was_listed: principal.is_listed || is_in_file,
+        }
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.owner.as_deref().or_else(|| self.login.as_ref()?.stated_user.as_deref())
+    }
+
+    /// About the bytes that it holds.
+    pub fn size(&self) -> usize {
+        postcard::experimental::serialized_size(self).unwrap_or(0)
+    }
+
+    /// The client's rights as they are now, with the cause if it has lost them all.
+    pub(crate) fn renew(&self, client_id: &str, policies: &ListenerPolicies) -> Renewal {
+        let identity = Identity::stored(self.owner.as_deref(), self.login.as_deref());
+        let principal = Principal::restored(identity, client_id, &self.listener, policies);
+        let is_gone = self.was_listed && !principal.listener_policy.has_no_listener && !Self::of(&principal).was_listed;
+        let revoked = if is_gone { Some(Denial::NotInEither) } else { principal.check_directory(client_id).err() };
+        Renewal { principal, revoked }
+    }
 }
 
 impl Principal {

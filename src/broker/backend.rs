@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::journal::{Batch, Fetch, NodeId, SessionId, StreamId, StreamRead};
+use super::journal::{Batch, Fetch, Hold, NodeId, SessionId, StreamId, StreamRead};
 use crate::auth::Identity;
 use crate::mqtt::{DeliveryOptions, MessageRef};
 use crate::observe::{Discard, UserAndAddress};
@@ -24,6 +24,14 @@ pub trait Backend: Send + Sync {
     /// The offset of the oldest entry that a stream still has.
     fn first_offset(&self, _: StreamId) -> u64 {
         0
+    }
+
+    /// Has a stream keep what its sinks have not written.
+    fn hold_stream(&self, _: StreamId, _: Option<Hold>) {}
+
+    /// Whether a stream has no room beside the entries that it holds firmly.
+    fn is_stream_full(&self, _: StreamId) -> bool {
+        false
     }
 
     fn contact(&self) -> Contact {

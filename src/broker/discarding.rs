@@ -84,7 +84,7 @@ impl Addressee<'_> {
         if options.qos != QoS::AtMostOnce {
             let recipient = Some(&**self.name);
             dead_letters::keep(
-                Letter { reason: reason.name(), detail: "", recipient, publisher: "", message, options },
+                Letter { reason: reason.name(), detail: "", recipient, publisher: "", user: None, message, options },
                 turn,
             );
         }
@@ -134,7 +134,7 @@ pub fn discard_late(queue: SessionId, message: &MessageRef<'_>, options: &Delive
         state.ended.extend((count > 1).then(|| (queue, (name.clone(), count - 1))));
         drop(state);
         let (reason, recipient) = (Discard::SessionEnded.name(), Some(&*name));
-        dead_letters::keep(Letter { reason, detail: "", recipient, publisher: "", message, options }, turn);
+        dead_letters::keep(Letter { reason, detail: "", recipient, publisher: "", user: None, message, options }, turn);
     }
     turn.note_freed(message.size() as u64);
 }

@@ -29,13 +29,14 @@ impl Dispatch {
         let Some(store) = &turn.env.store else { return true };
         // Neighbouring records are often for the same queue.
         let mut last: Option<(SessionId, Arc<dyn Consumer>)> = None;
-        let streams = (!self.commit.batch.streamed.is_empty()).then(|| streams.all());
+        let all_streams = (!self.commit.batch.streamed.is_empty()).then(|| streams.all());
         while turn.work < WORK_PER_TURN {
             let Some((first, record)) = self.commit.batch.next_record(&mut self.offset) else {
+                all_streams.inspect(|_| streams.update_fullness(turn));
                 store.journal.complete(&self.commit, &mut turn.wakes);
                 return true;
             };
-            if let (Record::Streamed { streams: ids, entry, .. }, Some(streams)) = (&record, &streams) {
+            if let (Record::Streamed { streams: ids, entry, .. }, Some(streams)) = (&record, &all_streams) {
                 ids.iter().filter_map(|id| streams.get(id)).for_each(|stream| stream.handle_committed(entry, turn));
             }
             let Some((recipients, message)) = record.queued() else { continue };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 
 use super::backend::{Backend, Contact};
 use super::consumer::{Consumer, Consumers, SweepSchedule};
@@ -13,7 +13,7 @@ use super::journal::{Health, Journal, SessionId};
 use crate::auth::ListenerPolicies;
 use crate::base::{Budget, WakeQueue};
 use crate::config::dedup::DedupRule;
-use crate::config::{Limits, Sessions, Storage};
+use crate::config::{Delayed, Limits, Sessions, Storage};
 use crate::observe::Observers;
 
 pub struct Environment {
@@ -36,6 +36,8 @@ pub struct Settings {
     pub dedup: ArcSwap<Vec<Arc<DedupRule>>>,
     /// Whether any stream is configured. If none is, `$replay/` is a topic like any other.
     pub has_streams: AtomicBool,
+    /// Without these, `$delayed/` is a topic like any other.
+    pub delayed: ArcSwapOption<Delayed>,
     pub sessions: Sessions,
     pub storage: Storage,
 }
@@ -47,6 +49,10 @@ pub struct Store {
 }
 
 impl Settings {
+    pub fn delayed(&self) -> Option<Delayed> {
+        self.delayed.load().as_deref().copied()
+    }
+
     pub fn has_streams(&self) -> bool {
         self.has_streams.load(Relaxed)
     }

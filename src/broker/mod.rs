@@ -1,7 +1,7 @@
 //! The broker's logic. It does no I/O, and is handed the time.
 //!
-//! Locks are taken in this order: subscriptions, request ids, retained messages, one group or stream, one session, the
-//! dead letters, and then the journal or the schedule of sweeps.
+//! Locks are taken in this order: subscriptions, the journal's between commits, request ids, retained or delayed messages,
+//! sinks, one group or stream, one session, the dead letters, and then the journal or the schedule of sweeps.
 //!
 //! Publishers run beside the manager, which locks them out only while it changes subscriptions or narrows a session's
 //! rights. All else that it does to a session or a group must be safe under the lock of that alone.
@@ -11,6 +11,7 @@ pub mod connection;
 pub mod consumer;
 pub mod dead_letters;
 pub mod dedup;
+pub mod delayed;
 pub mod discarding;
 pub mod dispatch;
 pub mod environment;

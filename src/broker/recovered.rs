@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::dead_letters::DeadLetterState;
 use super::dedup::Requests;
-use super::journal::{Lsn, QueueExpiry, RetainedKey, SessionId, Start, StoredRange, StreamDefinition, StreamId};
+use super::delayed::DelayedSet;
+use super::journal::{
+    Lsn, QueueExpiry, RetainedKey, SessionId, Start, StoredRange, StoredSink, StreamDefinition, StreamId,
+};
 use super::retained::Retained;
 use crate::auth::StoredLogin;
 use crate::base::Timestamp;
@@ -26,6 +29,8 @@ pub struct Recovered {
     pub groups: Vec<StoredGroup>,
     pub streams: BTreeMap<StreamId, StoredStream>,
     pub dead_letters: DeadLetterState,
+    pub delayed: DelayedSet,
+    pub sinks: BTreeMap<String, StoredSink>,
 }
 
 #[derive(Clone, Debug, Default)]

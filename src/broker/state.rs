@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use super::backend::Backend;
 use super::consumer::{Consumers, SweepSchedule};
 use super::dead_letters::{self, DeadLetters};
+use super::delayed::Delayed;
 use super::environment::{Environment, Settings, Store};
 use super::journal::Journal;
 use super::manager::{Command, Manager, SessionList};
@@ -23,6 +24,7 @@ use crate::auth::{Denial, ListenerPolicies};
 use crate::base::{Budget, Clock, Throttle, Timestamp, WakeQueue, critical};
 use crate::config::{Config, Limits};
 use crate::observe::{Event, Examples, Observers, clip, short};
+use crate::processing::Processors;
 
 pub struct BrokerState {
     pub env: Environment,
@@ -42,7 +44,7 @@ impl Core {
     /// Without anything `recovered`, there is no journal, and nothing outlasts the process.
     pub fn new(
         config: &Config,
-        listener_policies: ListenerPolicies,
+        (listener_policies, processors): (ListenerPolicies, &Processors),
         budget: Budget,
         wake_queues: Vec<Arc<WakeQueue>>,
         (backend, mut recovered): (Arc<dyn Backend>, Option<Recovered>),
@@ -50,7 +52,9 @@ impl Core {
         let (mut router, (command_sender, commands)) = (Router::default(), unbounded_channel());
         let mut dead_letters = DeadLetters::default();
         let store = recovered.as_mut().map(|recovered| {
-            router.streams = Streams::restored(std::mem::take(&mut recovered.streams));
+            router.streams =
+                Streams::restored(std::mem::take(&mut recovered.streams), std::mem::take(&mut recovered.sinks));
+            router.delayed = Delayed::restored(std::mem::take(&mut recovered.delayed));
             dead_letters = DeadLetters::restored(std::mem::take(&mut recovered.dead_letters));
             router.retained = Arc::new(std::mem::take(&mut recovered.retained).into());
             router.requests = std::mem::take(&mut recovered.requests).into();
@@ -65,12 +69,14 @@ impl Core {
             listener_policies: ArcSwap::from_pointee(listener_policies),
             dedup: ArcSwap::from_pointee(config.dedup.clone()),
             has_streams: false.into(),
+            delayed: ArcSwapOption::from_pointee(config.delayed),
             sessions: config.sessions,
             storage: config.storage.clone(),
         };
         let sweeps = SweepSchedule::default();
         let observers = Observers::new(config.history.is_some());
         let env = Environment { settings, budget, backend, store, sweeps, dead_letters, observers, wake_queues };
+        router.set_processors(processors);
         let broker = Arc::new(BrokerState { env, router, commands: command_sender });
         let mut manager = Manager::default();
         if config.uses_directory() {
@@ -79,6 +85,7 @@ impl Core {
         if let Some(recovered) = recovered {
             let now = recovered.now;
             broker.env.observers.wall_offset.update(now, recovered.wall);
+            broker.router.streams.note_start(&mut broker.turn(now));
             // The Wills of the last run are the first messages that streams get.
             broker.configure_streams(config, now);
             manager.restore(recovered, &broker.router, &mut broker.turn(now));
@@ -93,13 +100,21 @@ impl BrokerState {
     }
 
     /// Puts what a reload can change in force. A connection keeps the limits that its CONNACK stated.
-    pub fn reconfigure(&self, config: &Config, listener_policies: ListenerPolicies, now: Timestamp) {
+    pub fn reconfigure(
+        &self,
+        config: &Config,
+        (listener_policies, processors): (ListenerPolicies, &Processors),
+        now: Timestamp,
+    ) {
         let Environment { settings, budget, backend, .. } = &self.env;
         budget.set_limit(config.limits.memory);
         settings.limits.store(limits_of(config, &**backend).into());
         settings.listener_policies.store(listener_policies.into());
         settings.dedup.store(config.dedup.clone().into());
+        // A cluster that a reload has left out of the file is still there until a restart.
+        settings.delayed.store(config.delayed.filter(|_| !backend.manages_queues()).map(Arc::new));
         self.configure_streams(config, now);
+        self.router.set_processors(processors);
         if config.uses_directory() {
             drop(self.commands.send(Command::Run(Box::new(|manager, _| manager.index_users()))));
         }
@@ -110,6 +125,7 @@ impl BrokerState {
         let can_have_streams = self.env.store.is_some() && !self.env.backend.manages_queues();
         if can_have_streams && !(config.streams.is_empty() && self.router.streams.all().is_empty()) {
             self.router.streams.configure(&config.streams, &mut self.router.subscriptions.write(), &mut self.turn(now));
+            self.router.streams.configure_sinks(&config.sinks, &mut self.turn(now));
         }
     }
 
@@ -186,8 +202,9 @@ impl BrokerState {
     /// To be called each second.
     pub fn run_maintenance(&self, now: Timestamp) {
         self.report_discards(now);
-        let Observers { fault_log, connection_log, delay_log, dead_letter_log, taps, .. } = &self.env.observers;
-        [connection_log, fault_log, delay_log, dead_letter_log].into_iter().for_each(Throttle::report);
+        let Observers { fault_log, connection_log, delay_log, dead_letter_log, processing_log, taps, .. } =
+            &self.env.observers;
+        [connection_log, fault_log, delay_log, dead_letter_log, processing_log].into_iter().for_each(Throttle::report);
         taps.close_unread(now);
         self.router.sweep_retained(SWEEP_LIMIT, &mut self.turn(now));
         self.env.sweeps.run(SWEEP_LIMIT, &mut self.turn(now));

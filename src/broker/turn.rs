@@ -151,6 +151,21 @@ impl<'a> Turn<'a> {
         self.written
     }
 
+    /// A crash keeps all the records that `work` makes, or none. The caller may hold no lock but that on the subscriptions.
+    pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(journal) = self.journal() else { return work(self) };
+        let (_together, written, staged) = (journal.keep_together(), self.written, self.staged.span);
+        let outcome = work(self);
+        if self.written != written {
+            // Some of them are in the journal already.
+            self.staged.is_atomic = true;
+            self.submit_to(journal);
+        } else {
+            self.staged.is_atomic |= self.staged.span > staged + 1;
+        }
+        outcome
+    }
+
     /// Makes the turn's answers wait until everything recorded so far is on disk.
     pub fn require_commit(&mut self) {
         self.needs_commit = true;
@@ -177,9 +192,13 @@ impl<'a> Turn<'a> {
     /// Hands the journal what is staged.
     pub fn submit(&mut self) {
         if let Some(journal) = self.journal().filter(|_| !self.staged.is_empty()) {
-            let is_lazy = std::mem::take(&mut self.staged_lazily) == self.staged.span;
-            self.written = journal.submit(&mut self.staged, if is_lazy { Urgency::Lazy } else { Urgency::Now });
+            self.submit_to(journal);
         }
+    }
+
+    fn submit_to(&mut self, journal: &Journal) {
+        let is_lazy = std::mem::take(&mut self.staged_lazily) == self.staged.span;
+        self.written = journal.submit(&mut self.staged, if is_lazy { Urgency::Lazy } else { Urgency::Now });
     }
 }
 

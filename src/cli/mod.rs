@@ -40,7 +40,9 @@ pub fn run_command_line() -> ExitCode {
     let exit = match arguments.command {
         None => Setup::read(file, None).map_or_else(misconfigured, run::run),
         Some(Command::Remote(command)) => {
-            load_leniently(file).map_or_else(misconfigured, |config| remote::run(&config, command, arguments.timeout))
+            let is_offline = matches!(&command, remote::Command::Rules(options) if options.is_offline());
+            let config = if is_offline { Config::read_with_variables(file) } else { load_leniently(file) };
+            config.map_or_else(misconfigured, |config| remote::run(&config, command, arguments.timeout))
         }
         Some(Command::Completions { shell }) => manual::completions(Arguments::command(), shell),
         Some(Command::Man { dir }) => manual::man(Arguments::command(), &dir),

@@ -11,7 +11,7 @@ use super::auth::Secret;
 use super::cluster::{Cluster, host_name};
 use super::limits::keep_alive;
 use super::problem::{BadValue, ConfigFault};
-use super::table::Table;
+use super::table::{Table, defaults};
 use super::value::{TIMEOUTS, boolean, choice, count, duration, field, label, list, path, paths, size, text};
 use crate::mqtt::codec::{MAX_PACKET_SIZE, Version};
 use crate::mqtt::{BridgeRule, QoS, TopicFilter, TopicName};
@@ -115,6 +115,12 @@ impl Bridge {
     /// Only 5.0 takes a password alone.
     fn needs_username(&self) -> bool {
         self.username.is_none() && self.version != Some(Version::V5)
+    }
+}
+
+impl Default for ClientTls {
+    fn default() -> Self {
+        defaults(Self::read)
     }
 }
 

@@ -8,6 +8,7 @@ use toml::de::DeValue;
 use super::problem::BadValue;
 use super::table::{Table, defaults};
 use super::value::{MAX_COUNT, MAX_SIZE, TIMEOUTS, count, duration, size};
+use crate::mqtt::MessageRef;
 use crate::mqtt::codec::MAX_PACKET_SIZE;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +50,13 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// The key of a limit that a message from within the broker is over.
+    pub fn exceeded_by(&self, message: &MessageRef<'_>) -> Option<&'static str> {
+        let is_too_deep = message.topic().is_deeper_than(self.max_topic_levels);
+        let is_too_large = message.size() > self.max_packet_size as usize;
+        is_too_deep.then_some("max_topic_levels").or(is_too_large.then_some("max_packet_size"))
+    }
+
     pub(super) fn read(table: &mut Table) -> Self {
         Self {
             max_packet_size: table.get("max_packet_size", size(16..=MAX_PACKET_SIZE)).unwrap_or(16 * MIB as u32),

@@ -9,11 +9,15 @@ mod bridge;
 mod client_id;
 mod cluster;
 pub mod dedup;
+mod delayed;
 mod limits;
 mod listener;
 mod log;
 mod problem;
+mod processing;
 mod sessions;
+mod sink;
+mod sink_url;
 mod storage;
 mod stream;
 mod table;
@@ -31,6 +35,7 @@ use self::problem::{ConfigFault, Warning};
 use self::table::{Document, Table};
 use self::value::count;
 use self::variables::Variable;
+use crate::processing::Rule;
 
 pub(crate) use self::acme::{Acme, KeyType};
 pub(crate) use self::admin::Admin;
@@ -40,11 +45,15 @@ pub(crate) use self::bind::Bind;
 pub(crate) use self::bridge::{Bridge, ClientTls, is_secure};
 pub(crate) use self::client_id::{BadPattern, ClientIdPattern};
 pub(crate) use self::cluster::{Cluster, host_name};
+pub(crate) use self::delayed::Delayed;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::listener::{Listener, Origins};
 pub(crate) use self::log::{Log, LogFormat};
 pub(crate) use self::problem::{ConfigError, Diagnostic, Problem, diagnostics};
+pub(crate) use self::processing::Schema;
 pub(crate) use self::sessions::Sessions;
+pub(crate) use self::sink::{HttpFormat, Sink, UrlSource};
+pub(crate) use self::sink_url::SinkUrl;
 pub(crate) use self::storage::{Durability, Overflow, Storage};
 pub(crate) use self::stream::{Retention, Stream};
 pub(crate) use self::tls::{NameField, Tls};
@@ -69,6 +78,10 @@ pub struct Config {
     pub(crate) dedup: Vec<Arc<dedup::DedupRule>>,
     /// With the dead letters, if they are on.
     pub(crate) streams: Vec<Stream>,
+    pub(crate) schemas: Vec<Schema>,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    pub(crate) delayed: Option<Delayed>,
+    pub(crate) sinks: Vec<Sink>,
     /// `None` if no history is kept on disk.
     pub(crate) history: Option<Retention>,
     pub(crate) log: Log,
@@ -143,6 +156,10 @@ impl Config {
             ("bridge", self.bridges != new.bridges),
             ("dedup", self.dedup != new.dedup),
             ("stream or dead_letters", self.streams != new.streams),
+            ("schema", self.schemas != new.schemas),
+            ("rule", self.rules != new.rules),
+            ("delayed", self.delayed != new.delayed),
+            ("sink", self.sinks != new.sinks),
             ("history", self.history != new.history),
             ("log", self.log != new.log),
         ];
@@ -186,6 +203,7 @@ impl Config {
         if cluster.is_some() && listeners.iter().any(|listener| listener.auth.first_user.is_some()) {
             root.fault("cluster", ConfigFault::FirstUserInCluster);
         }
+        let streams = Stream::read_all(root, &storage);
         Self {
             admin,
             acme,
@@ -193,7 +211,11 @@ impl Config {
             bans: root.table("bans", Bans::read),
             limits: root.table_or_empty("limits", Limits::read),
             sessions: root.table_or_empty("sessions", Sessions::read),
-            streams: Stream::read_all(root, &storage),
+            schemas: Schema::read_all(root),
+            rules: processing::read_rules(root),
+            delayed: Delayed::read(root),
+            sinks: Sink::read_all(root, &streams),
+            streams,
             history: Retention::read_history(root, &storage),
             storage,
             workers: root.get("workers", count(1..=1024)),
@@ -223,6 +245,10 @@ impl Default for Config {
             cluster: None,
             dedup: Vec::new(),
             streams: Vec::new(),
+            schemas: Vec::new(),
+            rules: Vec::new(),
+            delayed: None,
+            sinks: Vec::new(),
             history: Some(Retention::OF_HISTORY),
             log: Log::default(),
             file: None,

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::bind::Bind;
+use super::sink_url::BadUrl;
 use crate::mqtt::TopicError;
+use crate::processing::{BadExpression, BadPattern, BadTemplate};
 
 /// Every fault that was found, in the order of their lines. There is at least one.
 #[derive(Debug)]
@@ -90,10 +92,12 @@ pub(crate) enum ConfigFault {
     AddressTaken(Bind, Bind),
     #[error("first_user would get another password on each node; give all nodes the same password_file instead")]
     FirstUserInCluster,
-    #[error("{0} needs the log of a single node, and a cluster keeps no streams yet; remove it, or [cluster]")]
-    StreamInCluster(&'static str),
+    #[error("{0} needs the log of a single node, and does not work in a cluster yet; remove it, or [cluster]")]
+    NotInCluster(&'static str),
     #[error("there may be {0} streams at most; let one stream have several filters")]
     TooManyStreams(usize),
+    #[error("there may be {1} {0} at most")]
+    TooMany(&'static str, usize),
 }
 
 /// Why a value was refused, worded to follow its key.
@@ -111,6 +115,14 @@ pub(crate) enum BadValue {
     NotTables(String),
     #[error("gives {0:?}, which is not valid: {1}")]
     Topic(String, TopicError),
+    #[error("gives {0:?}, which is not valid: {1}")]
+    Pattern(String, BadPattern),
+    #[error(transparent)]
+    Expression(#[from] BadExpression),
+    #[error(transparent)]
+    Template(#[from] BadTemplate),
+    #[error(transparent)]
+    Url(#[from] BadUrl),
     #[error("starts with ~, which only a shell expands; write the whole path")]
     Tilde,
     #[error("names {0:?}, which is not a folder")]
@@ -154,4 +166,10 @@ pub(crate) enum Warning {
     DurabilityInCluster,
     #[error("no listener uses this certificate; add acme = true to a [listener.tls]")]
     UnusedAcme,
+    #[error("the rule's output matches its own filter; it is not applied to that, and each time counts as a failure")]
+    RuleLoop,
+    #[error("the sink's filter matches nothing that its stream takes")]
+    SinkOutsideStream,
+    #[error("rows will cross the network unencrypted; end the URL with ?sslmode=verify-full, or ?sslmode=disable")]
+    SinkInClear,
 }

@@ -127,6 +127,25 @@ impl<'a> Table<'a> {
         self.table(key, &read).unwrap_or_else(|| self.document.visit(&DeTable::new(), self.path_of(key), None, read))
     }
 
+    /// Reads a table whose keys the user chooses, in the order of the file.
+    pub fn entries<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str, &DeValue) -> Result<T, BadValue>,
+    ) -> Option<Vec<T>> {
+        let Some(entries) = self.ask(key)?.get_ref().as_table() else {
+            self.refuse(key, BadValue::Expected(r#"a table, such as { name = "value" }"#));
+            return None;
+        };
+        let inner = Table { entries, path: self.path_of(key), asked: Vec::new(), ..*self };
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by_key(|(name, _)| name.span().start);
+        let read = entries.into_iter().filter_map(|(name, value)| {
+            parse(name.get_ref(), value.get_ref()).map_err(|cause| inner.refuse(name.get_ref(), cause)).ok()
+        });
+        Some(read.collect())
+    }
+
     /// Visits each table of an array of tables.
     pub fn tables(&mut self, key: &'static str, mut read: impl FnMut(&mut Table)) {
         let Some(value) = self.ask(key) else { return };

@@ -1,4 +1,4 @@
-//! Digests of the files that decide on access, to tell what a reload has changed and whether two nodes agree.
+//! Digests of the files that decide on access and on what is valid, to tell what a reload has changed and whether two nodes agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -10,6 +10,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::auth::sha256;
 use crate::config::{Auth, Config, Secret};
 use crate::net::files_at;
+use crate::processing::Pattern;
 
 /// By the name of the setting, and the file. A file that cannot be read is left out.
 #[derive(Clone, Default)]
@@ -28,6 +29,7 @@ impl Digests {
                 files.extend(keys.map(|file| ("the keys of auth.jwt", file.clone())));
             }
         }
+        files.extend(config.schemas.iter().filter_map(|schema| Some(("the files of schemas", schema.file.clone()?))));
         let mut digests = Self::default();
         digests.add(files);
         digests.renew_tls(config);
@@ -70,6 +72,11 @@ impl Digests {
             let client_id = client_id.as_ref().map(ToString::to_string);
             let settings = serde_json::json!([directory, anonymous_roles, client_id]).to_string();
             all.entry("directory, anonymous_roles or client_id").or_default().insert(settings.into());
+        }
+        let schemas =
+            config.schemas.iter().map(|schema| format!("{} {}", Pattern::join(&schema.patterns), schema.is_enforced));
+        for description in schemas.chain(config.rules.iter().map(|rule| rule.to_string())) {
+            all.entry("schemas or rules").or_default().insert(description.into());
         }
         let short =
             |digests: BTreeSet<Vec<u8>>| hex::encode(&sha256(&Vec::from_iter(digests.into_iter().flatten()))[..3]);

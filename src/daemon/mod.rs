@@ -1,7 +1,9 @@
 //! Starting, reloading and stopping a broker.
 
+mod delayed;
 mod digests;
 pub mod error;
+pub mod processors;
 pub mod recheck;
 pub mod reload;
 pub mod server;

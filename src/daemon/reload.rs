@@ -22,6 +22,7 @@ use crate::broker::stream::Streams;
 use crate::config::Config;
 use crate::net::{ListenerSetup, Listeners, Network, PreparedListeners, Revision, TlsServer};
 use crate::observe::{Event, clip};
+use crate::sink::Sinks;
 use crate::storage::audit::{Audit, AuditEntry, Outcome, Series};
 use crate::storage::history::{History, Span};
 
@@ -32,6 +33,7 @@ pub struct Reloader {
     setup: Setup,
     listeners: Listeners,
     bridges: Bridges,
+    sinks: Arc<Sinks>,
     tls_maintenance: TlsMaintenance,
     network: Arc<Network>,
     set_log_level: SetLogLevel,
@@ -63,13 +65,14 @@ impl Reloader {
         setup: Setup,
         mut listeners: Listeners,
         prepared: PreparedListeners,
-        mut bridges: Bridges,
+        (mut bridges, sinks): (Bridges, Arc<Sinks>),
         network: Arc<Network>,
         (set_log_level, history, audit): (SetLogLevel, Option<Arc<History>>, Option<Arc<Audit>>),
     ) -> Self {
         let mut tls_maintenance = TlsMaintenance::new(&setup.config.storage);
         tls_maintenance.apply(&setup);
         bridges.apply(&setup.bridges);
+        sinks.apply(&setup.sinks, || {});
         configure_bans(&setup.config, &network, history.as_deref());
         listeners.apply(prepared, &network);
         let (original, seen) = (setup.config.clone(), (Vec::new(), false));
@@ -79,6 +82,7 @@ impl Reloader {
             setup,
             listeners,
             bridges,
+            sinks,
             tls_maintenance,
             network,
             set_log_level,
@@ -197,6 +201,7 @@ impl Reloader {
                 .map(ToString::to_string)
                 .chain(removed.map(warning))
                 .chain(stream_warnings(&self.setup.config, &setup.config))
+                .chain(sink_warnings(&self.setup.config, &setup.config))
                 .collect(),
             needs_restart: self.original.needs_restart(&setup.config).map(Into::into).collect(),
             ..ReloadReport::default()
@@ -218,7 +223,8 @@ impl Reloader {
         let Network { broker, clock, .. } = &*self.network;
         self.in_force.store(in_force(&self.setup).into());
         configure_bans(&self.setup.config, &self.network, self.history.as_deref());
-        broker.reconfigure(&self.setup.config, self.setup.listener_policies(), clock.now());
+        self.sinks
+            .apply(&self.setup.sinks, || broker.reconfigure(&self.setup.config, self.setup.policies(), clock.now()));
         if let Some((history, retention)) = self.history.as_ref().zip(self.setup.config.history) {
             history.set_retention(retention);
             self.audit.iter().for_each(|audit| audit.set_retention(retention));
@@ -348,6 +354,17 @@ fn stream_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item =
         let dropped = before.filters.iter().filter(|filter| !after.filters.contains(filter));
         let taken = after.filters.join(", ");
         dropped.map(|filter| format!("the stream {name} no longer has the filter {filter}, and takes only {taken}")).chain(lowered).collect()
+    })
+}
+
+fn sink_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> + 'a {
+    old.sinks.iter().filter_map(|before| match (&before.name, new.sinks.iter().find(|sink| sink.name == before.name)) {
+        (name, None) => Some(format!(
+            "the sink {name} is removed; it keeps its place, but its stream no longer holds messages back for it"
+        )),
+        (name, Some(after)) => (after.stream != before.stream).then(|| {
+            format!("the sink {name} has another stream, and starts with the oldest message of {}", after.stream)
+        }),
     })
 }
 

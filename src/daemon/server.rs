@@ -11,6 +11,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{timeout, timeout_at};
 use tracing::info;
 
+use super::delayed;
 use super::error::{DaemonError, Error};
 use super::reload::{Reloader, SetLogLevel};
 use super::setup::Setup;
@@ -26,6 +27,7 @@ use crate::broker::recovered::Recovered;
 use crate::broker::state::{BrokerState, Core};
 use crate::config::{Bind, Config, Durability};
 use crate::net::{Listeners, Network, Workers};
+use crate::sink::Sinks;
 use crate::storage::audit::Audit;
 use crate::storage::cluster::{JoinedNode, Membership};
 use crate::storage::history::History;
@@ -45,6 +47,7 @@ struct Running {
     tickers: Vec<Ticker>,
     history: Option<Arc<History>>,
     admin: RunningAdmin,
+    sinks: Arc<Sinks>,
     storage: Storage,
 }
 
@@ -88,14 +91,20 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
         .map(|limits| Arc::new(History::open(&config.storage.dir, limits, network.broker.clone(), network.clock)));
     let audit = config.history.map(|limits| Arc::new(Audit::open(&config.storage.dir, limits)));
 
-    let directory = setup.directory.clone();
+    let (store, cluster) = match &storage {
+        Storage::Memory => (None, None),
+        Storage::Local(threads, streams) => (Some((threads.snapshots.clone(), streams.clone())), None),
+        Storage::Cluster(membership) => (None, Some(membership.node.clone())),
+    };
+    let (snapshots, streams) = store.unzip();
+    let (directory, sinks) = (setup.directory.clone(), Arc::new(Sinks::new(network.clone(), streams.clone())));
     let bridges = Bridges::new(network.clone(), workers.pool());
     let monitors = bridges.monitors.clone();
     let reloader = Reloader::new(
         setup,
         listeners,
         prepared,
-        bridges,
+        (bridges, sinks.clone()),
         network.clone(),
         (set_log_level, history.clone(), audit.clone()),
     );
@@ -112,17 +121,12 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let writer = history.clone().map(|history| Ticker::start("history", HISTORY_INTERVAL, move || history.flush()));
     let tickers =
         [watcher, maintenance].into_iter().chain(writer).collect::<Result<_, _>>().map_err(DaemonError::Resources)?;
-    let (store, cluster) = match &storage {
-        Storage::Memory => (None, None),
-        Storage::Local(threads, streams) => (Some((threads.snapshots.clone(), streams.clone())), None),
-        Storage::Cluster(membership) => (None, Some(membership.node.clone())),
-    };
-    let (snapshots, streams) = store.unzip();
     let handles = BrokerHandles {
         network: network.clone(),
         workers: workers.pool(),
         reloader: reloader.clone(),
         bridges: monitors,
+        sinks: sinks.clone(),
         snapshots,
         streams,
         history: history.clone(),
@@ -136,7 +140,7 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     Ok(Broker {
         addresses,
         failure,
-        running: Some(Running { network, workers, reloader, tickers, history, admin, storage }),
+        running: Some(Running { network, workers, reloader, tickers, history, admin, sinks, storage }),
     })
 }
 
@@ -154,11 +158,12 @@ fn start_core(
         setup.directory.replace(directory, &mut Scope::default());
         let now = recovered.as_ref().map_or_else(Timestamp::wall, |recovered| recovered.now);
         let Core { broker, manager, commands } =
-            Core::new(config, setup.listener_policies(), budget.clone(), wake_queues, (backend, recovered));
+            Core::new(config, setup.policies(), budget.clone(), wake_queues, (backend, recovered));
         let clock = Clock::starting_at(now);
         broker.env.observers.wall_offset.update(now, Timestamp::wall());
         let network = Network::new(broker, clock);
         pool.first().spawn(run_manager(manager, commands, network.clone()));
+        pool.first().spawn(delayed::publish_when_due(network.clone()));
         network
     };
     if let Some(plan) = &setup.cluster {
@@ -249,8 +254,9 @@ impl Drop for Broker {
 
 impl Running {
     fn stop(self) -> Result<(), DaemonError> {
-        let Self { network, workers, reloader, tickers, history, admin, storage } = self;
+        let Self { network, workers, reloader, tickers, history, admin, sinks, storage } = self;
         drop((admin, tickers, reloader));
+        sinks.stop();
         let (broker, clock, (done, disconnected)) = (network.broker.clone(), network.clock, mpsc::channel::<()>());
         workers.pool().first().spawn(async move {
             let (reply, detached) = oneshot::channel();

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::digests::Digests;
+use super::processors;
 use crate::auth::admin_token::{self, TokenFileError};
 use crate::auth::directory::Directory;
 use crate::auth::{AuthPolicy, ListenerPolicies};
 use crate::bridge;
 use crate::config::{self, Config, ConfigError, Diagnostic, Problem, diagnostics};
 use crate::net::{AcmeSetup, ListenerSetup, Revision, TlsFileError, TlsServer};
+use crate::processing::Processors;
+use crate::sink::SinkSetup;
 use crate::storage::cluster;
 
 #[derive(Clone)]
@@ -19,6 +22,8 @@ pub(crate) struct Setup {
     /// One for each listener.
     pub listeners: Vec<Arc<ListenerSetup>>,
     pub bridges: Vec<Arc<bridge::BridgeSetup>>,
+    pub processors: Processors,
+    pub sinks: Vec<Arc<SinkSetup>>,
     pub cluster: Option<cluster::ClusterSetup>,
     pub acme: Option<AcmeSetup>,
     /// That of the files under `watch_files`, just before they were read.
@@ -63,6 +68,9 @@ impl Setup {
     ) -> Result<Self, SetupError> {
         let (auth_revision, digests) = (Self::watched_revision(&config), Digests::of(&config));
         let directory = current.map(|current| current.directory.clone()).unwrap_or_default();
+        let processors =
+            processors::load(&config, current.map_or(&Processors::default(), |it| &it.processors), &mut errors);
+        let sinks = config.sinks.iter().filter_map(|settings| SinkSetup::load(settings, &mut errors)).collect();
         let current = current.map_or(&[][..], |current| &current.listeners);
         let current_policies = Vec::from_iter(current.iter().map(|setup| &setup.listener_policy.auth));
         let policies = AuthPolicy::load(&config.listeners, &directory, &current_policies)
@@ -96,6 +104,8 @@ impl Setup {
         Ok(Self {
             listeners: setups.collect(),
             bridges,
+            processors,
+            sinks,
             cluster,
             acme,
             auth_revision,
@@ -104,6 +114,11 @@ impl Setup {
             warnings,
             config,
         })
+    }
+
+    /// What the broker's logic needs beside the configuration itself.
+    pub fn policies(&self) -> (ListenerPolicies, &Processors) {
+        (self.listener_policies(), &self.processors)
     }
 
     pub fn listener_policies(&self) -> ListenerPolicies {

@@ -77,7 +77,7 @@ impl Node {
         let streams = store.as_ref().map(|store| store.streams.clone());
         let (backend, requests) = LocalBackend::new(streams.as_ref().map(|it| it.catalog.clone()).unwrap_or_default());
         let backend = (backend as _, recovered);
-        let core = Core::new(config, load(config).listener_policies(), budget, Vec::new(), backend);
+        let core = Core::new(config, load(config).policies(), budget, Vec::new(), backend);
         let halves = store.zip(core.broker.env.store.as_ref());
         let store = halves.map(|(store, broker_side)| {
             store.start(broker_side.journal.clone(), core.broker.router.retained.clone(), at.now)
@@ -87,10 +87,15 @@ impl Node {
 
     /// A node of the cluster that `streams` hold. It can serve once it has followed the log to its end.
     pub fn join(streams: &SimulatedStreams, identity: usize, config: &Config, wall: u64) -> Self {
-        let (now, budget, policies) =
-            (Timestamp(wall), Budget::new(config.limits.memory), load(config).listener_policies());
+        let (now, budget, setup) = (Timestamp(wall), Budget::new(config.limits.memory), load(config));
         let start = |backend| {
-            Core::new(config, policies, budget, Vec::new(), (backend, Some(Recovered { now, ..Recovered::default() })))
+            Core::new(
+                config,
+                setup.policies(),
+                budget,
+                Vec::new(),
+                (backend, Some(Recovered { now, ..Recovered::default() })),
+            )
         };
         let (member, core) = SimulatedNode::join(streams, identity, now, start);
         Self { member: Some(member), ..Self::new(core, LocalBackend::new(Arc::default()).1, Moment { now, wall: now }) }
@@ -107,8 +112,9 @@ impl Node {
     }
 
     pub fn reload(&mut self, config: &Config) {
-        let (broker, listener_policies) = (&self.core.broker, load(config).listener_policies());
-        broker.reconfigure(config, listener_policies.clone(), self.at.now);
+        let (broker, setup) = (&self.core.broker, load(config));
+        let listener_policies = setup.listener_policies();
+        broker.reconfigure(config, setup.policies(), self.at.now);
         self.sessions().iter().for_each(|session| _ = session.renew(&listener_policies, &mut broker.turn(self.at.now)));
         self.core.manager.groups().iter().for_each(|group| group.lock().recheck_rights(&mut broker.turn(self.at.now)));
         broker.router.streams.wake_readers(&mut broker.turn(self.at.now));

@@ -1,11 +1,16 @@
 //! Mount points: a listener's clients live under a prefix that they do not see.
 
+use super::delayed::DelayedTopic;
 use super::replay::ReplayFilter;
-use super::topic::TopicFilter;
+use super::topic::{TopicFilter, TopicName};
 
 /// A client's Topic Name as the broker knows it. `None` if that is too long for a packet.
-pub fn mount_name(mount_point: &str, name: &[u8]) -> Option<Vec<u8>> {
-    Some([mount_point.as_bytes(), name].concat()).filter(|name| name.len() <= u16::MAX.into())
+///
+/// If it `may_be_delayed` and is so, the mount point goes before the topic within it.
+pub fn mount_name(mount_point: &str, name: TopicName<'_>, may_be_delayed: bool) -> Option<Vec<u8>> {
+    let real = DelayedTopic::real_topic(name, may_be_delayed).as_bytes();
+    let prefix = &name.as_bytes()[..name.as_bytes().len() - real.len()];
+    Some([prefix, mount_point.as_bytes(), real].concat()).filter(|name| name.len() <= u16::MAX.into())
 }
 
 /// A client's Topic Filter as the broker knows it. It is not valid if it is too long, or if a wildcard follows a mount

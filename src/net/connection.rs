@@ -159,7 +159,13 @@ mod tests {
     #[tokio::test]
     async fn a_panic_in_a_transport_ends_its_connection_alone_and_publishes_the_will() {
         let (config, now, backend) = (Config::default(), Timestamp(0), Arc::new(NoStore));
-        let core = Core::new(&config, ListenerPolicies::default(), Budget::new(u64::MAX), Vec::new(), (backend, None));
+        let core = Core::new(
+            &config,
+            (ListenerPolicies::default(), &Default::default()),
+            Budget::new(u64::MAX),
+            Vec::new(),
+            (backend, None),
+        );
         let Core { broker, mut manager, mut commands } = core;
         let mut manage = || manager.handle(|| commands.try_recv().ok(), &broker.router, &mut broker.turn(now));
         let mut handshake = Handshake::default();

@@ -13,7 +13,9 @@ use super::limiter::HandshakePermit;
 use super::{Network, Transport, connection_log};
 use crate::auth::{Access, Denial, Identity, ListenerPolicy, Peer, Principal};
 use crate::broker::connection::{AuthProgress, Close, ConnectRequest, ConnectionLimit, Handshake};
+use crate::broker::environment::Settings;
 use crate::broker::manager::{AttachError, Attached, Unavailable};
+use crate::mqtt::DelayedTopic;
 use crate::observe::Refused;
 
 /// What is known of a client that has not been admitted.
@@ -85,10 +87,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> PendingConnection<S> {
         if let Some(expires) = identity.expires() {
             request.expires = network.clock.now() + expires.duration_since(SystemTime::now()).unwrap_or_default();
         }
-        request.apply_policy(&listener_policy.auth, identity.user(), &network.broker.env.settings.limits.load())?;
+        request.apply_policy(&listener_policy.auth, identity.user(), &network.broker.env.settings)?;
         let principal = Principal::admit(identity, &request.client_id, listener_policy, peer)?;
         bans.admit(&principal, stated_name(request, &principal.peer), &request.client_id)?;
-        let refused_will = authorize_will(request, &principal).await?;
+        let refused_will = authorize_will(request, &principal, &network.broker.env.settings).await?;
         let mut answer = self.attach(request, principal, network).await?;
         // The session's last connection may subscribe meanwhile, or a reload may change the hook.
         for _ in 0..MAX_HOOK_ROUNDS {
@@ -191,8 +193,10 @@ fn stated_name<'a>(request: &'a ConnectRequest, peer: &'a Peer) -> &'a str {
 async fn authorize_will(
     request: &mut ConnectRequest,
     principal: &Principal,
+    settings: &Settings,
 ) -> Result<Option<(String, Denial)>, Denial> {
     let Some(topic) = request.will_topic() else { return Ok(None) };
+    let topic = DelayedTopic::real_topic(topic, settings.delayed().is_some());
     let permission = match principal.rights.explain(Access::Write, topic.as_bytes()).check() {
         Ok(()) => principal.rights.ask(Access::Write, topic.as_bytes()).await,
         denied => denied,

@@ -30,7 +30,7 @@ reasons! {
     Slow "slow" "QoS 0 for a client that reads too slowly; see limits.memory",
     OverQuota "over_quota" "the oldest of a full queue; see storage.session_quota and limits.memory",
     SessionEnded "session_ended" "the session ended before they were acknowledged",
-    Rejected "rejected" "the client, or a bridge's remote end, refused them",
+    Rejected "rejected" "the client, a bridge's remote end or a sink's destination refused them",
     Denied "denied" "the client may not read the topic; `darter acl` checks one",
     Duplicate "duplicate" "their request id had been seen on the same topic; see [[dedup]]",
     Unmapped "unmapped" "no rule of the bridge gives them a valid topic at the remote end, or they are not under the mount point",
@@ -39,6 +39,8 @@ reasons! {
     Superseded "superseded" "retained values from a bridge's remote end, which a change here is on its way to replace",
     Dropped "dropped" "an operator dropped them from the queue",
     Overtaken "overtaken" "they left their stream before this reader got to them; see the stream's keep and max_size",
+    Invalid "invalid" "their payloads failed the topic's schema; see [[schema]]",
+    Revoked "revoked" "delayed messages whose publisher no longer had the right to the topic when they were due",
 }
 
 impl Discard {

@@ -83,6 +83,18 @@ pub enum Event {
         from: u64,
         count: u64,
     },
+    /// A rule could not be applied to a message of the client, which went on all the same.
+    RuleFailed {
+        rule: Box<str>,
+        topic: Box<str>,
+        cause: Box<str>,
+    },
+    /// A message of the client failed a schema that only reports.
+    SchemaFailed {
+        schema: Box<str>,
+        topic: Box<str>,
+        cause: Box<str>,
+    },
     /// The broker has stopped in order. Like the next, this is in the history alone, and belongs to no client.
     Stopped,
     /// Nothing is recorded from `since` until this event.
@@ -176,13 +188,15 @@ impl Event {
             Self::BridgeUp { .. } => "bridge_up",
             Self::BridgeTrouble { .. } => "bridge_trouble",
             Self::Overtaken { .. } => "overtaken",
+            Self::RuleFailed { .. } => "rule_failed",
+            Self::SchemaFailed { .. } => "schema_failed",
             Self::Stopped => "stopped",
             Self::NoHistory { .. } => "no_history",
         }
     }
 
     /// All that [`Self::kind`] returns.
-    pub const KINDS: [&str; 20] = [
+    pub const KINDS: [&str; 22] = [
         "connected",
         "connection_refused",
         "disconnected",
@@ -201,6 +215,8 @@ impl Event {
         "bridge_up",
         "bridge_trouble",
         "overtaken",
+        "rule_failed",
+        "schema_failed",
         "stopped",
         "no_history",
     ];
@@ -209,6 +225,7 @@ impl Event {
     pub fn is_problem(&self) -> bool {
         match self {
             Self::ConnectionRefused(..) | Self::Refused { .. } | Self::BridgeTrouble { .. } => true,
+            Self::RuleFailed { .. } | Self::SchemaFailed { .. } => true,
             Self::Disconnected { is_routine, .. } => !is_routine,
             Self::Discarded { reason, .. } => !matches!(reason, Discard::Offline | Discard::Duplicate),
             _ => false,
@@ -250,6 +267,9 @@ impl Event {
             Self::Refused { topic, cause, .. } => topic.len() + cause.len(),
             Self::Discarded { example, topics, .. } => topics.iter().chain(example).map(|text| text.len() + 16).sum(),
             Self::SentRetained { filter, topic, publisher, .. } => filter.len() + topic.len() + publisher.len(),
+            Self::RuleFailed { rule: name, topic, cause } | Self::SchemaFailed { schema: name, topic, cause } => {
+                name.len() + topic.len() + cause.len()
+            }
             Self::WillPublished { topic: text, .. }
             | Self::Kicked { by: text, .. }
             | Self::Adopted { node: text }
@@ -295,6 +315,10 @@ impl Display for Event {
             }
             Self::Overtaken { filter, from, count } => {
                 write!(f, "{filter} passed over {count} messages from @{from} on, which its stream no longer had")
+            }
+            Self::RuleFailed { rule, topic, cause } => write!(f, "the rule {rule} failed on {topic}: {cause}"),
+            Self::SchemaFailed { schema, topic, cause } => {
+                write!(f, "a message on {topic} failed the schema {schema}, which only reports: {cause}")
             }
             Self::Stopped => f.write_str("the broker stopped"),
             Self::NoHistory { cause, .. } => write!(f, "nothing is recorded up to here: {cause}"),

@@ -15,11 +15,12 @@ pub struct Observers {
     pub taps: Taps,
     pub wall_offset: WallOffset,
     /// These bound the log's lines about clients that are refused or misbehave, that come and go, that must wait to
-    /// be accepted, and whose dead letters there is no room for.
+    /// be accepted, whose dead letters there is no room for, and whose messages a rule, a schema or a sink fails on.
     pub fault_log: Throttle,
     pub connection_log: Throttle,
     pub delay_log: Throttle,
     pub dead_letter_log: Throttle,
+    pub processing_log: Throttle,
 }
 
 impl Observers {
@@ -34,6 +35,7 @@ impl Observers {
             connection_log: Throttle::new("connections", LINES_PER_SECOND),
             delay_log: Throttle::new("waiting connections", 1),
             dead_letter_log: Throttle::new("dead letters", 1),
+            processing_log: Throttle::new("failures of rules, schemas and sinks", 5),
         }
     }
 }

@@ -4,6 +4,7 @@ mod acl;
 mod check;
 mod import;
 mod passwd;
+mod rules;
 mod run;
 mod store;
 mod variables;

@@ -68,6 +68,7 @@ pub(super) async fn ask_all_nodes(
         "history" => merge::histories(&all),
         "bridges" => merge::bridges(&all),
         "problems" => merge::problems(&all),
+        "rules" => merge::rules(&all),
         "topics" => merge::topics(&all),
         _ => merge::client_reports(&all, &silent),
     };
@@ -95,5 +96,5 @@ impl Reply {
     }
 }
 
-const CLUSTER_WIDE: [&str; 8] =
-    ["status", "history", "bridges", "clients", "sessions", "why/client", "problems", "topics"];
+const CLUSTER_WIDE: [&str; 9] =
+    ["status", "history", "bridges", "clients", "sessions", "why/client", "problems", "topics", "rules"];

@@ -1,6 +1,7 @@
 //! Listing dead letters, and giving them to their recipients again.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,16 +18,18 @@ use crate::admin::lines::Format;
 use crate::admin::report::MessageLine;
 use crate::admin::state::{Admin, AdminState};
 use crate::admin::stream_pages::{StreamPages, Wanted};
-use crate::broker::journal::{CommitPoint, Page, PageItem, StreamEntry};
+use crate::broker::dead_letters;
+use crate::broker::journal::{CommitPoint, Page, PageItem, StreamEntry, StreamId};
 use crate::broker::manager::{Command, Context, Manager, NotRequeued};
-use crate::broker::stream::Stream;
+use crate::broker::stream::{SinkCursor, Stream};
 use crate::config;
 use crate::observe::Discard;
+use crate::sink::{self, Requeuer};
 
 #[derive(Clone, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
-    /// The recipient: a client id, or the filter of a Shared Subscription. For a letter without one, the publisher.
+    /// The recipient: a client id, the filter of a Shared Subscription, or `$sink/NAME`. For a letter without one, the publisher.
     client: Option<String>,
     /// Such as `expired` or `over_quota`.
     reason: Option<String>,
@@ -66,7 +69,9 @@ pub async fn list_dead_letters(State(admin): Admin, Query(selection): Query<Sele
 pub async fn requeue(State(admin): Admin, Query(selection): Query<Selection>) -> Answer<Requeued> {
     let stream = selection.prepare(&admin).await?;
     let (mut pages, mut outcome) = (StreamPages::open(&admin, &stream, selection.wanted()).await?, Requeued::default());
+    let mut requeuers = BTreeMap::new();
     while let Some(page) = pages.next(|page| page).await? {
+        selection.write_to_sinks(&page, stream.id, &mut requeuers, &mut outcome, &admin).await?;
         let (selection, id, (reply, answer)) = (selection.clone(), stream.id, oneshot::channel());
         let task = move |manager: &mut Manager, cx: &mut Context<'_, '_>| {
             let first = cx.turn.backend.first_offset(id);
@@ -112,6 +117,47 @@ impl Selection {
             && self.reason.as_deref().is_none_or(has_reason)
     }
 
+    /// A sink whose destination has failed is not tried again.
+    async fn write_to_sinks(
+        &self,
+        page: &Page,
+        stream: StreamId,
+        requeuers: &mut BTreeMap<String, Result<Requeuer, String>>,
+        outcome: &mut Requeued,
+        admin: &AdminState,
+    ) -> Result<(), ApiError> {
+        let (broker, _alone, mut commit_point) = (admin.broker(), admin.requeuing.lock().await, CommitPoint(0));
+        for item in page.iter() {
+            let PageItem::Entry(offset, entry) = item else { continue };
+            let is_wanted = || self.matches(&entry) && !broker.env.dead_letters.lock().requeued.contains(offset);
+            let Some((name, own_offset)) = SinkCursor::of_letter(&entry).filter(|_| is_wanted()) else { continue };
+            let describe = |failure: &sink::Failure| format!("the sink {name} does not take it: {failure}");
+            let requeuer = match (requeuers.entry(name.into()), admin.handles.sinks.named(name)) {
+                (Entry::Occupied(known), _) => known.into_mut(),
+                (Entry::Vacant(new), Some(sink)) => new.insert(Requeuer::open(sink).await.map_err(|it| describe(&it))),
+                (Entry::Vacant(new), None) => new.insert(Err(format!("there is no sink {name} any more"))),
+            };
+            let cause = match requeuer {
+                Err(cause) => cause.clone(),
+                Ok(open) => match open.write(own_offset, &entry).await {
+                    Ok(()) => {
+                        let turn = &mut broker.turn(admin.now());
+                        dead_letters::note_requeued(offset, turn.backend.first_offset(stream), turn);
+                        (commit_point, outcome.requeued) = (turn.take_commit_point(), outcome.requeued + 1);
+                        continue;
+                    }
+                    Err(failure @ sink::Failure::Refused(_)) => describe(&failure),
+                    Err(failure) => {
+                        *requeuer = Err(describe(&failure));
+                        describe(&failure)
+                    }
+                },
+            };
+            outcome.leave(cause);
+        }
+        admin.commit(commit_point).await
+    }
+
     fn requeue(
         &self,
         page: &Page,
@@ -129,10 +175,10 @@ impl Selection {
                 }
                 _ => manager.requeue((offset, first), &entry, cx),
             };
-            match self.matches(&entry).then(requeue) {
+            match (self.matches(&entry) && SinkCursor::of_letter(&entry).is_none()).then(requeue) {
                 Some(Ok(())) => outcome.requeued += 1,
                 None | Some(Err(NotRequeued::Repeat)) => {}
-                Some(Err(cause)) => *outcome.left.entry(cause.to_string()).or_default() += 1,
+                Some(Err(cause)) => outcome.leave(cause.to_string()),
             }
         }
         cx.end_turn();
@@ -140,4 +186,13 @@ impl Selection {
     }
 }
 
+impl Requeued {
+    fn leave(&mut self, cause: String) {
+        let is_listed = self.left.len() < MAX_CAUSES || self.left.contains_key(&cause);
+        *self.left.entry(if is_listed { cause } else { "other causes".into() }).or_default() += 1;
+    }
+}
+
+/// The words of a schema or a database may differ for each letter.
+const MAX_CAUSES: usize = 20;
 const MAX_WAIT: Duration = Duration::from_secs(3);

@@ -20,6 +20,7 @@ pub fn statuses(all: &[Value]) -> Value {
         "discarded",
         "refused",
         "memory",
+        "processing",
     ];
     for key in sums {
         all.iter().skip(1).for_each(|other| add(&mut status[key], &other[key]));
@@ -93,6 +94,23 @@ pub fn bridges(all: &[Value]) -> Value {
     bridges.sort_by_key(|bridge| (text(bridge, "name"), bridge["state"] == "standby"));
     bridges.dedup_by_key(|bridge| text(bridge, "name"));
     bridges.into()
+}
+
+/// Each schema and rule with the counts of all nodes.
+pub fn rules(all: &[Value]) -> Value {
+    let (mut merged, mut places) = (Vec::<Value>::new(), BTreeMap::new());
+    for rule in items(all, "") {
+        let place = *places.entry((text(&rule, "kind"), text(&rule, "name"))).or_insert(merged.len());
+        let Some(sum) = merged.get_mut(place) else {
+            merged.push(rule);
+            continue;
+        };
+        ["matched", "published", "failed"].into_iter().for_each(|count| add(&mut sum[count], &rule[count]));
+        if text(&rule, "last_failure_at") > text(sum, "last_failure_at") {
+            ["last_failure", "last_failure_at"].into_iter().for_each(|key| sum[key] = rule[key].clone());
+        }
+    }
+    merged.into()
 }
 
 pub fn pages(all: &[Value], size: usize) -> Value {

@@ -6,6 +6,7 @@ mod bans;
 mod certificates;
 mod cluster;
 mod dead_letters;
+mod delayed;
 mod description;
 mod drain;
 mod events;
@@ -17,7 +18,9 @@ mod queues;
 mod reload;
 mod retained;
 mod roles;
+mod rules;
 mod sessions;
+mod sinks;
 mod status;
 mod streams;
 mod times;
@@ -40,6 +43,7 @@ pub use self::backup::LENGTH_HEADER;
 pub use self::bans::BanInfo;
 pub use self::certificates::CertificateInfo;
 pub use self::dead_letters::Requeued;
+pub use self::delayed::{Cancelled, DelayedInfo};
 pub use self::drain::Drain;
 pub use self::live::TraceLine;
 pub use self::page::Page;
@@ -47,6 +51,8 @@ pub use self::publish::Published;
 pub use self::queues::Dropped;
 pub use self::retained::Deleted;
 pub use self::roles::RoleInfo;
+pub use self::rules::TrialRequest;
+pub use self::sinks::Rewound;
 pub use self::tokens::TokenInfo;
 pub use self::user_import::{ImportProgress, Imported};
 pub use self::users::{DeletedUser, UserInfo};
@@ -56,8 +62,9 @@ pub use super::error::Failure;
 use super::error::as_failure;
 use super::guard::{self, Guard};
 pub use super::report::{
-    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine, Problem,
-    RetainedMessage, SessionDetail, SessionSummary, Status, StreamStatus, TopicReport, Waiting, WaitingFor,
+    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine, Payload,
+    Problem, ProcessingCounts, RetainedMessage, RuleStatus, SessionDetail, SessionSummary, SinkStatus, Status,
+    StreamStatus, TopicReport, Trial, Waiting, WaitingFor,
 };
 use super::state::{Admin, AdminState};
 use super::{auditing, nodes};
@@ -116,6 +123,12 @@ fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
         .routes(routes!(streams::replay))
         .routes(routes!(dead_letters::list_dead_letters))
         .routes(routes!(dead_letters::requeue))
+        .routes(routes!(rules::list_rules))
+        .routes(routes!(rules::try_message))
+        .routes(routes!(sinks::list_sinks))
+        .routes(routes!(sinks::rewind))
+        .routes(routes!(delayed::list_delayed, delayed::cancel_matching))
+        .routes(routes!(delayed::cancel_one))
         .routes(routes!(events::events))
         .routes(routes!(why::why_client))
         .routes(routes!(why::why_topic))

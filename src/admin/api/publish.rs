@@ -12,7 +12,7 @@ use crate::broker::journal::CommitPoint;
 use crate::broker::publish::{self, Origin, Refusal, publish_one};
 use crate::broker::session::Session;
 use crate::mqtt::codec::{Property, PropertyList, Value};
-use crate::mqtt::{MessageRef, QoS, TopicName};
+use crate::mqtt::{DelayedTopic, MessageRef, QoS, TopicName};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -26,6 +26,8 @@ pub struct Publication {
     #[serde(default)]
     retain: bool,
     expiry_seconds: Option<u32>,
+    /// Publish it only after so long. It needs `[delayed]`.
+    delay_seconds: Option<u32>,
     content_type: Option<String>,
     /// Pairs of a name and a value.
     #[serde(default)]
@@ -34,38 +36,43 @@ pub struct Publication {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Published {
-    /// Whether any subscription or stream took it.
+    /// Whether any subscription, stream or rule took it.
     pub matched: bool,
     /// Whether it repeats a request id, and so went nowhere.
     pub duplicate: bool,
+    /// Present if it waits until it is due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_id: Option<u64>,
 }
 
 /// Publishes a message under the client id `$admin`.
 ///
 /// At QoS 1 and 2, the answer promises what PUBACK does.
-#[utoipa::path(post, path = "/publish", security(("token" = ["operator"])), responses((status = OK, body = Published), (status = 400, body = Failure), (status = 507, body = Failure)))]
+#[utoipa::path(post, path = "/publish", security(("token" = ["operator"])), responses((status = OK, body = Published), (status = 400, body = Failure), (status = 409, body = Failure), (status = 422, body = Failure), (status = 507, body = Failure)))]
 pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publication>) -> Answer<Published> {
-    let payload = match (publication.payload.take(), &publication.payload_base64) {
-        (payload, None) => payload.unwrap_or_default().into_bytes(),
-        (None, Some(text)) => {
-            BASE64_STANDARD.decode(text).map_err(|_| ApiError::Invalid("payload_base64 is not Base64"))?
-        }
-        _ => return Err(ApiError::Invalid("give either payload or payload_base64, not both")),
+    let payload = payload_of(publication.payload.take(), publication.payload_base64.as_deref())?;
+    let properties = properties_of(publication.content_type.as_deref(), &publication.user_properties)?;
+    let topic = match publication.delay_seconds {
+        None => std::mem::take(&mut publication.topic),
+        Some(_) if admin.broker().env.settings.delayed().is_none() => return Err(ApiError::NoDelayed),
+        Some(seconds) => format!("{}{seconds}/{}", DelayedTopic::PREFIX, publication.topic),
     };
-    let properties = publication.properties()?;
     let message = MessageRef {
         qos: QoS::from_bits(publication.qos).ok_or(ApiError::Invalid("qos must be 0, 1 or 2"))?,
         retain: publication.retain,
         received: admin.now(),
         expiry: publication.expiry_seconds,
-        topic: TopicName::new(field(&publication.topic)?.as_bytes())?.as_bytes(),
+        topic: TopicName::new(field(&topic)?.as_bytes())?.as_bytes(),
         properties: properties.properties().as_bytes(),
         payload: &payload,
     };
-    let (publish::Published { matched, duplicate }, commit_point) = route(&admin, message)?;
+    let (publish::Published { matched, duplicate, delayed_id }, commit_point) = route(&admin, message)?;
     // The wait for the disk can be long, and parsed properties are several times their size in the request.
     drop((publication, properties, payload));
-    admin.commit(commit_point).await.map(|()| Json(Published { matched, duplicate }))
+    admin
+        .commit(commit_point)
+        .await
+        .map(|()| Json(Published { matched, duplicate, delayed_id: delayed_id.map(Into::into) }))
 }
 
 fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(publish::Published, CommitPoint), ApiError> {
@@ -75,32 +82,45 @@ fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(publish::Publis
     }
     let (router, publisher) = (&admin.broker().router, Session::internal("$admin"));
     let published = publish_one(router, &publisher, &message, (Origin::Acknowledged, None), turn);
+    let commit_point = turn.take_commit_point();
     let published = published.map_err(|refusal| match refusal {
         Refusal::Denied(denial) => ApiError::from(*denial),
         Refusal::QuotaExceeded(exceeded) => exceeded.into(),
+        Refusal::Invalid(_) | Refusal::BadDelay(_) => ApiError::Unpublishable(refusal),
         Refusal::TooDeep | Refusal::HookUnasked => {
             ApiError::Invalid("the topic has more levels than limits.max_topic_levels")
         }
     })?;
     turn.traffic.messages_received += 1;
-    Ok((published, turn.take_commit_point()))
+    Ok((published, commit_point))
 }
 
-impl Publication {
-    fn properties(&self) -> Result<PropertyList, ApiError> {
-        let mut list = PropertyList::default();
-        if let Some(content_type) = &self.content_type {
-            list.push(Property::ContentType, Value::Text(field(content_type)?));
+pub(super) fn payload_of(text: Option<String>, base64: Option<&str>) -> Result<Vec<u8>, ApiError> {
+    match (text, base64) {
+        (text, None) => Ok(text.unwrap_or_default().into_bytes()),
+        (None, Some(text)) => {
+            BASE64_STANDARD.decode(text).map_err(|_| ApiError::Invalid("payload_base64 is not Base64"))
         }
-        for [name, value] in &self.user_properties {
-            list.push(Property::UserProperty, Value::Pair(field(name)?, field(value)?));
-        }
-        Ok(list)
+        _ => Err(ApiError::Invalid("give either payload or payload_base64, not both")),
     }
 }
 
+pub(super) fn properties_of(
+    content_type: Option<&str>,
+    user_properties: &[[String; 2]],
+) -> Result<PropertyList, ApiError> {
+    let mut list = PropertyList::default();
+    if let Some(content_type) = content_type {
+        list.push(Property::ContentType, Value::Text(field(content_type)?));
+    }
+    for [name, value] in user_properties {
+        list.push(Property::UserProperty, Value::Pair(field(name)?, field(value)?));
+    }
+    Ok(list)
+}
+
 /// Text that fits a UTF-8 Encoded String (section 1.5.4).
-fn field(text: &str) -> Result<&str, ApiError> {
+pub(super) fn field(text: &str) -> Result<&str, ApiError> {
     let fits = text.len() <= u16::MAX.into() && !text.contains('\0');
     fits.then_some(text).ok_or(ApiError::Invalid("a topic or a property may have 65,535 bytes at most, and no U+0000"))
 }

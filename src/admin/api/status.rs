@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::history::Rates;
 use crate::admin::metrics::Scrape;
-use crate::admin::report::{BridgeStatus, Status};
+use crate::admin::report::{BridgeStatus, RuleStatus, Status};
 use crate::admin::state::Admin;
 use crate::broker::journal::Health;
 
@@ -81,6 +81,11 @@ pub async fn metrics(State(admin): Admin) -> Result<impl IntoResponse, ApiError>
     // A bridge that another node runs would pass for one that is down.
     status.bridges.retain(|bridge| bridge.state != "standby");
     let cluster_nodes = admin.handles.cluster.as_ref().map(|node| node.members().len());
-    let scrape = Scrape { status, meters: admin.broker().env.observers.meters.clone(), cluster_nodes };
+    let scrape = Scrape {
+        rules: RuleStatus::all(&admin),
+        status,
+        meters: admin.broker().env.observers.meters.clone(),
+        cluster_nodes,
+    };
     Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], scrape.into_text()))
 }

@@ -10,13 +10,14 @@ use utoipa::IntoParams;
 
 use crate::admin::caller::Caller;
 use crate::admin::capacity::ListSpace;
-use crate::admin::diagnosis::{self, ClientFacts};
+use crate::admin::diagnosis::ClientFacts;
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::{
     ClientReport, Exclusion, Problem, Recipient, RetainedMessage, SessionDetail, TimelineEntry, TopicReport,
 };
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::admin::timeline::{Question, Timeline};
+use crate::admin::topic_diagnosis;
 use crate::auth::directory::{Ban, BanTarget, OperatorRole};
 use crate::auth::{Access, Address, Denial, ListenerPolicies};
 use crate::base::Timestamp;
@@ -24,7 +25,7 @@ use crate::broker::manager::Manager;
 use crate::broker::session::{PeerKind, Session};
 use crate::broker::shared::Group;
 use crate::config::dedup::DedupRule;
-use crate::mqtt::{QoS, TopicFilter, TopicName, topic};
+use crate::mqtt::{DelayedTopic, QoS, TopicFilter, TopicName, topic};
 use crate::observe::{Entry, Event, UserAndAddress, clip};
 use crate::storage::history::Span;
 
@@ -116,16 +117,28 @@ pub async fn why_topic(
     Extension(caller): Extension<Caller>,
     Query(AboutTopic { topic }): Query<AboutTopic>,
 ) -> Answer<TopicReport> {
-    let (name, broker, clock) = (TopicName::new(topic.as_bytes())?, admin.broker(), admin.wall_clock());
+    let (broker, clock) = (admin.broker(), admin.wall_clock());
+    let topic = DelayedTopic::real_topic(TopicName::new(topic.as_bytes())?, broker.env.settings.delayed().is_some())
+        .text()
+        .into_owned();
+    let name = TopicName::from_validated(topic.as_bytes());
     let retained = broker.router.retained_for(TopicFilter::from_validated(&topic)).read().get(name.as_bytes()).cloned();
     let retained = retained.filter(|entry| !entry.message.view().is_expired(clock.now));
+    let (streams, processors) = (streams(&admin, name), broker.router.processors.load_full());
+    let (rules, schemas): (Vec<_>, Vec<_>) = processors.matching(&topic).into_iter().partition(|it| it.is_rule());
+    let sinks = admin.handles.sinks.all();
+    let sinks = sinks.iter().map(|sink| &sink.setup.settings);
+    let sinks = sinks.filter(|sink| streams.contains(&sink.stream) && sink.selector.matches(&topic));
     let mut report = TopicReport {
+        schemas: schemas.iter().map(|schema| schema.name.to_string()).collect(),
+        rules: rules.iter().map(|rule| rule.name.to_string()).collect(),
+        sinks: sinks.map(|sink| sink.name.clone()).collect(),
         topic: topic.clone(),
         recipients: Vec::new(),
         excluded: Vec::new(),
         unlisted: 0,
         retained: retained.map(|entry| RetainedMessage::of(&entry, clock)),
-        streams: streams(&admin, name),
+        streams,
         diagnosis: Vec::new(),
     };
     if let Some(retained) = report.retained.as_mut().filter(|_| caller.role == OperatorRole::Viewer) {
@@ -145,8 +158,8 @@ pub async fn why_topic(
         reason: format!("its subscription was refused: {cause}"),
     });
     report.excluded.extend(refused.take_while(|exclusion| space.take(exclusion)));
-    report.diagnosis =
-        diagnosis::of_topic(&report, DedupRule::find(&broker.env.settings.dedup.load(), name).map(|rule| &**rule));
+    let dedup = DedupRule::find(&broker.env.settings.dedup.load(), name).cloned();
+    report.diagnosis = topic_diagnosis::findings(&report, &[schemas, rules].concat(), dedup.as_deref());
     Ok(Json(report))
 }
 

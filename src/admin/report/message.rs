@@ -36,7 +36,10 @@ pub struct MessageLine {
     /// Why a dead letter was discarded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Who was to get a dead letter: a client id, or the filter of a Shared Subscription.
+    /// What more is known of that, such as the words of a schema or a database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Who was to get a dead letter: a client id, the filter of a Shared Subscription, or `$sink/NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipient: Option<String>,
     /// When a dead letter was discarded.
@@ -97,6 +100,7 @@ impl MessageLine {
             client: Some(entry.publisher).filter(|client| !client.is_empty()).map(Into::into),
             user: entry.user.map(Into::into),
             reason: letter.map(|letter| letter.reason.into()),
+            detail: letter.map(|letter| letter.detail).filter(|detail| !detail.is_empty()).map(Into::into),
             recipient: letter.and_then(|letter| letter.recipient).map(Into::into),
             discarded: letter.map(|_| entry.wall_time().text().to_string()),
             ..Self::of(offset, received.text().to_string(), &entry.message)
@@ -120,7 +124,8 @@ impl MessageLine {
         }
         let properties = self.properties.map(|properties| serde_json::json!(properties).to_string());
         let cells = [Some(self.offset.to_string()), Some(self.received), Some(self.topic), Some(self.qos.to_string())];
-        let of_letter = self.reason.map(|reason| [Some(reason), self.recipient, self.discarded]).into_iter().flatten();
+        let of_letter =
+            self.reason.map(|reason| [Some(reason), self.detail, self.recipient, self.discarded]).into_iter().flatten();
         let cells = cells
             .into_iter()
             .chain([self.client, self.payload, self.payload_base64, properties])
@@ -146,7 +151,7 @@ impl MissedLine {
 }
 
 fn columns(has_dead_letters: bool) -> impl Iterator<Item = &'static str> {
-    let of_letters = ["reason", "recipient", "discarded"].into_iter().filter(move |_| has_dead_letters);
+    let of_letters = ["reason", "detail", "recipient", "discarded"].into_iter().filter(move |_| has_dead_letters);
     let names = ["offset", "received", "topic", "qos", "client", "payload", "payload_base64", "properties"];
     names.into_iter().chain(of_letters).chain(["missed"])
 }

@@ -2,18 +2,24 @@
 
 mod bridge;
 mod message;
+mod processing;
 mod retained;
 mod session;
+mod sink;
 mod status;
 mod stream;
+mod trial;
 mod waiting;
 mod why;
 
 pub use self::bridge::BridgeStatus;
 pub use self::message::{MessageLine, MissedLine};
+pub use self::processing::{ProcessingCounts, RuleStatus};
 pub use self::retained::{Payload, RetainedMessage};
 pub use self::session::{SessionDetail, SessionSummary};
+pub use self::sink::SinkStatus;
 pub use self::status::{ClusterStatus, Status};
 pub use self::stream::{DeadLetterCounts, StreamStatus};
+pub use self::trial::Trial;
 pub use self::waiting::{Waiting, WaitingFor};
 pub use self::why::{ClientReport, EventLine, Exclusion, Finding, Problem, Recipient, TimelineEntry, TopicReport};

@@ -41,7 +41,7 @@ impl RetainedMessage {
             published: clock.time(message.received),
             age_seconds: clock.age(message.received),
             expires_in_seconds: message.remaining_expiry(clock.now),
-            payload: Payload::of(&message.payload[..message.payload.len().min(MAX_PAYLOAD)], message.payload.len()),
+            payload: Payload::start_of(message.payload),
         }
     }
 }
@@ -50,6 +50,10 @@ impl Payload {
     /// Leaves only its length.
     pub fn hide(&mut self) {
         (self.payload, self.payload_base64, self.truncated) = (None, None, true);
+    }
+
+    pub fn start_of(whole: &[u8]) -> Self {
+        Self::of(&whole[..whole.len().min(MAX_PAYLOAD)], whole.len())
     }
 
     pub fn of(start: &[u8], length: usize) -> Self {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{BridgeStatus, DeadLetterCounts, StreamStatus, Waiting, WaitingFor};
+use super::{BridgeStatus, DeadLetterCounts, ProcessingCounts, SinkStatus, StreamStatus, Waiting, WaitingFor};
 use crate::admin::error::ApiError;
 use crate::admin::history::Rates;
 use crate::admin::state::AdminState;
@@ -50,6 +50,12 @@ pub struct Status {
     pub streams: Vec<StreamStatus>,
     /// Null unless they are on.
     pub dead_letters: Option<DeadLetterCounts>,
+    #[serde(default)]
+    pub sinks: Vec<SinkStatus>,
+    /// Null unless there are schemas or rules.
+    pub processing: Option<ProcessingCounts>,
+    /// The messages that wait until they are due. Null unless they are on, or some are left.
+    pub delayed: Option<Amount>,
     /// Those that deduplication remembers.
     pub request_ids: u64,
     /// Null on a single node. In a cluster, the counts above are those of all nodes that answer.
@@ -163,10 +169,17 @@ impl Status {
         let unwritten = admin.handles.audit.as_ref().map(|audit| audit.unwritten()).filter(|&count| count > 0);
         let warning =
             unwritten.map(|count| format!("the disk does not take the audit trail; entries that wait: {count}"));
+        let sinks = SinkStatus::all(admin, false).await?;
+        let of_sinks = sinks.iter().filter_map(|sink| sink.warning(env.settings.storage.overflow));
+        let (delayed, delayed_bytes) = broker.router.delayed.lock().amount();
+        let delayed = Amount { messages: delayed as u64, bytes: delayed_bytes };
         Ok(Self {
             directory,
             digests: if admin.handles.cluster.is_some() { in_force.digests.clone() } else { BTreeMap::new() },
-            warnings: warning.into_iter().collect(),
+            warnings: warning.into_iter().chain(of_sinks).collect(),
+            sinks,
+            processing: ProcessingCounts::of(admin),
+            delayed: Some(delayed).filter(|delayed| delayed.messages > 0 || env.settings.delayed().is_some()),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: clock.age(admin.started),
             listeners: admin.handles.network.urls.lock().clone(),

@@ -80,6 +80,13 @@ pub struct TopicReport {
     /// The streams that would keep the message.
     #[serde(default)]
     pub streams: Vec<String>,
+    /// The names of those that would look at it.
+    #[serde(default)]
+    pub schemas: Vec<String>,
+    #[serde(default)]
+    pub rules: Vec<String>,
+    #[serde(default)]
+    pub sinks: Vec<String>,
     pub diagnosis: Vec<Finding>,
 }
 

@@ -13,6 +13,7 @@ use super::replies::{Capabilities, Replies};
 use super::state::{Connection, PeerState};
 use crate::auth::{AuthPolicy, Denial, Login, Peer, Principal};
 use crate::base::{Budget, Timestamp};
+use crate::broker::environment::Settings;
 use crate::broker::manager::{Attach, AttachError, Attached, Command, Will};
 use crate::broker::session::{LinkSettings, PeerKind};
 use crate::broker::state::BrokerState;
@@ -255,10 +256,11 @@ impl ConnectRequest {
     }
 
     /// Applies the listener's mount point and its rule for client ids, once the client has logged in as `user`.
-    pub fn apply_policy(&mut self, policy: &AuthPolicy, user: Option<&str>, limits: &Limits) -> Result<(), Close> {
+    pub fn apply_policy(&mut self, policy: &AuthPolicy, user: Option<&str>, settings: &Settings) -> Result<(), Close> {
         if let (Some(mount_point), Some(will)) = (&policy.mount_point, &mut self.will) {
-            let topic = mount_name(mount_point, will.message.topic()).ok_or(Close::TooLongWhenMounted)?;
-            if TopicName::from_validated(&topic).is_deeper_than(limits.max_topic_levels) {
+            let topic = mount_name(mount_point, will.message.view().topic(), settings.delayed().is_some())
+                .ok_or(Close::TooLongWhenMounted)?;
+            if TopicName::from_validated(&topic).is_deeper_than(settings.limits.load().max_topic_levels) {
                 return Err(Close::TooDeep);
             }
             will.message = Message::new(&MessageRef { topic: &topic, ..will.message.view() }, Budget::unlimited());

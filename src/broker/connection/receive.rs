@@ -22,7 +22,9 @@ use crate::mqtt::codec::{
     Ack, DecodeError, Flow, Frame, PINGRESP, Packet, PacketType, Publish, ReasonCode, ReasonFields, Subscribe,
     Subscription, Unsubscribe,
 };
-use crate::mqtt::{PacketId, ReplayFilter, SubscriptionOptions, TopicFilter, TopicName, mount_filter, mount_name};
+use crate::mqtt::{
+    DelayedTopic, PacketId, ReplayFilter, SubscriptionOptions, TopicFilter, TopicName, mount_filter, mount_name,
+};
 use crate::observe::{Direction, Refused};
 
 impl Connection {
@@ -246,7 +248,9 @@ impl Connection {
         pipeline: &mut Pipeline<'_, '_>,
         turn: &mut Turn<'_>,
     ) -> Result<(), Close> {
-        let mount = |mount_point| mount_name(mount_point, topic.as_bytes()).ok_or(Close::TooLongWhenMounted);
+        let mount = |mount_point| {
+            mount_name(mount_point, topic, turn.settings.delayed().is_some()).ok_or(Close::TooLongWhenMounted)
+        };
         let mounted = self.mount_point().map(mount).transpose()?;
         self.publish_to(mounted.as_deref().map_or(topic, TopicName::from_validated), publish, pipeline, turn)
     }
@@ -264,6 +268,7 @@ impl Connection {
         }
         let outcome = self.publishes.accept(topic, publish, pipeline, &mut self.replies, turn)?;
         if let Err(Refusal::HookUnasked) = outcome {
+            let topic = DelayedTopic::real_topic(topic, turn.settings.delayed().is_some());
             self.ask(Question::Hook(Access::Write, vec![topic.as_bytes().into()]));
             return Ok(());
         }

@@ -61,7 +61,9 @@ impl Replies {
             Refusal::Denied(denial) if denial.is_transient() => {
                 (ReasonCode::UNSPECIFIED_ERROR, &"the right to publish could not be checked; try again")
             }
-            // Trying again would never help, so before 5.0 this is a plain acknowledgement.
+            // Trying again would never help, so before 5.0 these are plain acknowledgements.
+            Refusal::Invalid(ref cause) => (ReasonCode::PAYLOAD_FORMAT_INVALID, cause),
+            Refusal::BadDelay(ref cause) => (ReasonCode::TOPIC_NAME_INVALID, cause),
             _ => (ReasonCode::NOT_AUTHORIZED, &"the client may not publish to this topic"),
         };
         capabilities.explain(&mut self.bytes, capabilities.problem_information.then_some(text), |out, properties| {

@@ -48,7 +48,7 @@ pub fn handle_fetched(fetched: Fetched, turn: &mut Turn<'_>) {
         for (_, delivery) in &fetched.entries {
             let (message, options) = (&delivery.message.view(), &delivery.options);
             has_room |= write(
-                Letter { reason, detail: "", recipient: Some(recipient), publisher: "", message, options },
+                Letter { reason, detail: "", recipient: Some(recipient), publisher: "", user: None, message, options },
                 state,
                 turn,
             );

@@ -16,6 +16,7 @@ pub struct Letter<'a> {
     pub recipient: Option<&'a str>,
     /// It is empty if it is not known. Queues do not keep it.
     pub publisher: &'a str,
+    pub user: Option<&'a str>,
     pub message: &'a MessageRef<'a>,
     pub options: &'a DeliveryOptions,
 }
@@ -31,11 +32,11 @@ pub fn keep(letter: Letter<'_>, turn: &mut Turn<'_>) {
 
 /// Returns whether there was room.
 pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut Turn<'_>) -> bool {
-    let Letter { reason, detail, recipient, publisher, message, options } = letter;
+    let Letter { reason, detail, recipient, publisher, user, message, options } = letter;
     let entry = StreamEntry {
         wall_offset: turn.observers.wall_offset.get(),
         publisher,
-        user: None,
+        user,
         dead_letter: Some(
             DeadLetter { reason, detail, recipient, options: options.clone(), received: message.received }.into(),
         ),
@@ -58,6 +59,14 @@ pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut 
     };
     turn.record(&record, if turn.has_followers() { Urgency::Now } else { Urgency::Lazy });
     true
+}
+
+/// For the letter at `offset`, in a stream that begins at `first`. It must follow the message, so that a crash in between
+/// repeats that rather than loses it.
+pub fn note_requeued(offset: u64, first: u64, turn: &mut Turn<'_>) {
+    turn.stage(&Record::Requeued { offsets: offset..offset + 1, first });
+    turn.env.dead_letters.lock().requeued.insert(offset..offset + 1);
+    turn.require_commit();
 }
 
 pub(super) fn note_not_kept(owner: &str, count: u64, state: &mut DeadLetterState, turn: &Turn<'_>) {

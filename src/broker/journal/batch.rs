@@ -13,6 +13,8 @@ pub struct Batch {
     pub span: u64,
     /// How many entries the records add to each stream, by its number. It is empty if none concerns a stream.
     pub streamed: Vec<u64>,
+    /// Some of its records belong together, so a crash must keep all of it or none.
+    pub is_atomic: bool,
 }
 
 impl Batch {
@@ -42,6 +44,7 @@ impl Batch {
         other.add_to_positions(self.span);
         self.bytes.append(&mut other.bytes);
         self.span += std::mem::take(&mut other.span);
+        self.is_atomic |= std::mem::take(&mut other.is_atomic);
         add_counts(&mut self.streamed, other.streamed.drain(..).enumerate());
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::batch::add_counts;
 use super::record::Lsn;
@@ -17,6 +17,8 @@ use crate::base::{Waiter, Wakes};
 #[derive(Default)]
 pub struct Journal {
     open: Mutex<OpenBatch>,
+    /// Held for reading by those whose records must not be parted, and for writing by the writer as it takes a batch.
+    between_commits: RwLock<()>,
     /// Tells the writer that there is something to take.
     has_records: Condvar,
     committed: AtomicU64,
@@ -114,6 +116,12 @@ impl Journal {
     /// Asks for everything appended so far to be committed now, and returns its last position.
     pub fn commit_now(&self) -> CommitPoint {
         self.extend(Urgency::Now, |_| {})
+    }
+
+    /// All that is appended until the result is dropped goes into one commit. The caller may hold no lock but that on the
+    /// subscriptions.
+    pub fn keep_together(&self) -> impl Sized {
+        self.between_commits.read()
     }
 
     fn extend(&self, urgency: Urgency, fill: impl FnOnce(&mut Batch)) -> CommitPoint {
@@ -232,7 +240,7 @@ impl Journal {
 
     /// Takes everything that is pending, if anything is.
     pub fn take(&self) -> Option<Commit> {
-        let mut open = self.open.lock();
+        let (between_commits, mut open) = (self.between_commits.write(), self.open.lock());
         if open.batch.is_empty() {
             return None;
         }
@@ -240,7 +248,7 @@ impl Journal {
         open.first.0 += batch.span;
         add_counts(&mut open.streamed, batch.streamed.iter().copied().enumerate());
         (open.urgent, open.since) = (false, None);
-        drop(open);
+        drop((open, between_commits));
         batch.add_to_positions(first.0);
         Some(Commit { batch, first })
     }

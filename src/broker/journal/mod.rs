@@ -7,6 +7,7 @@ mod cluster;
 mod commits;
 mod fetch;
 pub mod record;
+mod sink;
 mod space;
 mod stream;
 
@@ -15,11 +16,12 @@ pub use self::cluster::{ClusterOp, NodeId, Readers, Share};
 pub use self::commits::{Commit, CommitPoint, Health, Journal, SHORT_LAZY_DELAY, Urgency};
 pub use self::fetch::{Fetch, Fetched, Wanted};
 pub use self::record::{
-    Amount, Description, DiscardedEntries, Lsn, QueueExpiry, Recipient, Record, RepeatGuard, Request, RetainedKey,
-    Selection, SessionId, Step, StoredRange, Sweep, WillRef,
+    Amount, DelayedRef, Description, DiscardedEntries, Lsn, QueueExpiry, Recipient, Record, RepeatGuard, Request,
+    RetainedKey, Selection, SessionId, Step, StoredRange, Sweep, WillRef,
 };
+pub use self::sink::{BrokerStart, StoredSink};
 pub use self::space::FreeSpace;
 pub use self::stream::{
-    DeadLetter, Gap, OffsetSet, Page, PageItem, Start, StreamDefinition, StreamEntry, StreamId, StreamLimits,
+    DeadLetter, Gap, Hold, OffsetSet, Page, PageItem, Start, StreamDefinition, StreamEntry, StreamId, StreamLimits,
     StreamQuery, StreamRead, StreamReader,
 };

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{ClusterOp, Readers, Start, StreamDefinition, StreamEntry, StreamId};
-use crate::auth::StoredLogin;
+use super::{ClusterOp, Readers, Start, StoredSink, StreamDefinition, StreamEntry, StreamId};
+use crate::auth::{StoredLogin, StoredPrincipal};
 use crate::base::Timestamp;
 use crate::mqtt::{DeliveryOptions, MessageRef, Metadata, PacketId, SubscriptionOptions};
 
@@ -88,6 +88,17 @@ pub enum Record<'a> {
     Discarded { number: u64, entries: Option<Box<DiscardedEntries>> },
     /// These dead letters have been queued again. Those before `first` are gone.
     Requeued { offsets: Range<u64>, first: u64 },
+    /// A message waits until it is due. [`RepeatGuard::Delayed`] with its id ends that.
+    Delayed {
+        repeat_guard: Option<RepeatGuard>,
+        id: u64,
+        #[serde(borrow)]
+        delayed: Box<DelayedRef<'a>>,
+    },
+    /// Creates a sink if it is new, and replaces its state.
+    Sink { name: &'a str, state: Box<StoredSink> },
+    /// Replaces a sink's [`StoredSink::next`].
+    SinkProgress { name: &'a str, next: u64 },
 }
 
 impl<'a> Record<'a> {
@@ -122,6 +133,7 @@ impl<'a> Record<'a> {
             Self::Publish { recipients, message, .. } => message.size() + 4 * recipients.len(),
             Self::Streamed { recipients, entry, .. } => entry.size() as usize + 4 * recipients.len(),
             Self::Retain { publisher, message } => message.size() + publisher.len(),
+            Self::Delayed { delayed, .. } => delayed.message.size() + delayed.publisher.len(),
             Self::Progress { steps, .. } => steps.len(),
             Self::Group { filter, .. } | Self::Subscribe { filter, .. } | Self::Unsubscribe { filter, .. } => {
                 filter.len()
@@ -154,6 +166,16 @@ pub struct WillRef<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DelayedRef<'a> {
+    pub due: Timestamp,
+    pub publisher: &'a str,
+    pub principal: StoredPrincipal,
+    /// Under its real topic.
+    #[serde(borrow)]
+    pub message: MessageRef<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipient {
     pub session: SessionId,
     pub options: DeliveryOptions,
@@ -166,6 +188,8 @@ pub enum RepeatGuard {
     Inbound { session: SessionId, id: PacketId },
     /// The session's Will has been dealt with.
     Will { session: SessionId },
+    /// The delayed message has been dealt with. Format 3 adds this.
+    Delayed { id: u64 },
 }
 
 /// A request id that deduplication has seen.

@@ -31,6 +31,15 @@ pub struct StreamLimits {
     pub max_size: u64,
 }
 
+/// What a stream keeps beyond its `keep`, because a sink has not written it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold {
+    /// The offset of the first such entry.
+    pub from: u64,
+    /// Whether they stay beyond `max_size` too, and publishers are refused instead.
+    pub is_firm: bool,
+}
+
 /// A message in a stream. Its offset is the number of the stream's entries before it in the log, and is not stored with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamEntry<'a> {
@@ -52,7 +61,7 @@ pub struct DeadLetter<'a> {
     pub reason: &'a str,
     /// What more is known of the reason, if anything.
     pub detail: &'a str,
-    /// A client id, or the filter of a Shared Subscription. `None` for a message that was routed to nobody.
+    /// A client id, the filter of a Shared Subscription, or `$sink/NAME`. `None` for a message that was routed to nobody.
     pub recipient: Option<&'a str>,
     pub options: DeliveryOptions,
     /// When the message was received.

@@ -2,7 +2,8 @@
 
 use super::context::Context;
 use super::state::Manager;
-use crate::broker::journal::{Record, StreamEntry};
+use crate::broker::dead_letters;
+use crate::broker::journal::StreamEntry;
 use crate::broker::publish::{Origin, Refusal, publish_one};
 use crate::broker::session::Session;
 use crate::mqtt::MessageRef;
@@ -51,10 +52,7 @@ impl Manager {
             }
             Some((None, None)) => return Err(NotRequeued::NoRecipient),
         }
-        // Behind the message, so that a crash in between repeats it rather than loses it.
-        turn.stage(&Record::Requeued { offsets: offset..offset + 1, first });
-        turn.env.dead_letters.lock().requeued.insert(offset..offset + 1);
-        turn.require_commit();
+        dead_letters::note_requeued(offset, first, turn);
         Ok(())
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn authorize(
     let (session, denied) = (publisher.lock(), |denial| Refusal::Denied(Box::new(denial)));
     let rights = &session.principal().rights;
     rights.explain(Access::Write, message.topic).check().map_err(denied)?;
-    if origin == Origin::Will {
+    if matches!(origin, Origin::Will | Origin::Due) {
         return Ok(());
     }
     let answer = hook_answer.map(|answer| *answer).or_else(|| rights.cached_answer(Access::Write, message.topic));

@@ -1,5 +1,7 @@
 //! The stages that give a message to its recipients, and tell the journal of those that need it stored.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::origin::{Origin, Publication, Published};
@@ -11,7 +13,7 @@ use crate::broker::queue::{Persistence, SpaceNeeded};
 use crate::broker::routing::{Route, Subscriber};
 use crate::broker::session::{Burst, Session};
 use crate::broker::turn::Turn;
-use crate::mqtt::{DeliveryOptions, QoS, RoutedMessage};
+use crate::mqtt::{DeliveryOptions, MessageRef, QoS, RoutedMessage};
 use crate::observe::Discard;
 
 #[derive(Default)]
@@ -124,7 +126,7 @@ pub(super) fn record(
     if request.is_some() || (message.qos != QoS::AtMostOnce && turn.backend.confirms_every_message()) {
         turn.require_commit();
     }
-    Published { matched, duplicate: false }
+    Published { matched, ..Published::default() }
 }
 
 /// For a message that repeats the request `id`. Its answer waits until the first is committed.
@@ -138,13 +140,38 @@ pub(super) fn discard_duplicate(publication: Publication<'_>, id: &str, turn: &m
     if message.qos != QoS::AtMostOnce {
         let (publisher, options) = (&publisher.client_id, &message.as_published());
         dead_letters::keep(
-            Letter { reason: reason.name(), detail: "", recipient: None, publisher, message, options },
+            Letter { reason: reason.name(), detail: "", recipient: None, publisher, user: None, message, options },
             turn,
         );
     }
     turn.stage_repeat_guard(publication.repeat_guard);
     turn.require_commit();
-    Published { matched: true, duplicate: true }
+    Published { matched: true, duplicate: true, delayed_id: None }
+}
+
+/// Discards a message that has reached nobody, against its publisher. It becomes a dead letter at any QoS, and an answer
+/// to it waits for that.
+#[cold]
+pub(super) fn discard_unrouted(
+    publisher: &Arc<Session>,
+    message: &MessageRef<'_>,
+    reason: Discard,
+    detail: &str,
+    turn: &mut Turn<'_>,
+) {
+    let mut session = publisher.lock();
+    session.discard().count_on(reason, message.topic, turn);
+    session.discard().set_example(reason, || format!("on {:.200}, {detail}", message.topic().text()));
+    let principal = session.principal().clone();
+    drop(session);
+    let (publisher, user, options) = (&publisher.client_id, principal.identity.user(), &message.as_published());
+    dead_letters::keep(
+        Letter { reason: reason.name(), detail, recipient: None, publisher, user, message, options },
+        turn,
+    );
+    if message.qos != QoS::AtMostOnce && turn.env.dead_letters.are_on() {
+        turn.require_commit();
+    }
 }
 
 /// Gives the messages of a burst to all on their `route`, and empties it.

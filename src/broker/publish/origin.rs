@@ -1,5 +1,6 @@
 //! Where a message comes from, and what becomes of it.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::auth::Denial;
@@ -7,7 +8,7 @@ use crate::broker::journal::RepeatGuard;
 use crate::broker::queue::QuotaExceeded;
 use crate::broker::session::Session;
 use crate::broker::turn::Turn;
-use crate::mqtt::MessageRef;
+use crate::mqtt::{BadDelay, MessageRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -21,6 +22,12 @@ pub enum Origin {
     BridgeState,
     /// A dead letter that had reached nobody. It is published again, with its request id set aside.
     Requeued,
+    /// A delayed message that is due. The hook has been asked about it. If it is refused for lack of room, it waits on.
+    Due,
+    /// A rule's output.
+    Output,
+    /// A rule's output that there was found to be room for before its cause was accepted.
+    CheckedOutput,
     /// The broker's own, under `$SYS`. It is for those who are connected. That others miss it is no discard, or the
     /// announcements of discards would never end.
     System,
@@ -42,6 +49,8 @@ pub struct Published {
     pub matched: bool,
     /// It repeats a request, and went nowhere.
     pub duplicate: bool,
+    /// Present if it waits until it is due.
+    pub delayed_id: Option<NonZeroU64>,
 }
 
 /// Why a message has reached nobody.
@@ -56,13 +65,23 @@ pub enum Refusal {
     HookUnasked,
     #[error(transparent)]
     QuotaExceeded(#[from] QuotaExceeded),
+    /// It fails a schema, at this place and for this cause.
+    #[error("the payload is not valid: {0}")]
+    Invalid(Arc<str>),
+    #[error(transparent)]
+    BadDelay(#[from] BadDelay),
 }
 
 impl Origin {
     /// Whether its publisher can be told that there is no room for it.
     #[inline]
     pub(super) fn can_be_refused(self) -> bool {
-        matches!(self, Self::Acknowledged | Self::Requeued)
+        matches!(self, Self::Acknowledged | Self::Requeued | Self::Due)
+    }
+
+    /// Whether a stream takes it although it is full. These are few, and a refusal would lose them.
+    pub(super) fn is_beyond_stream_limits(self) -> bool {
+        matches!(self, Self::Will | Self::BridgeState | Self::CheckedOutput)
     }
 
     /// Whether the message has only just been handed to the broker.
@@ -76,8 +95,8 @@ impl Publication<'_> {
     /// Whether the store has room for `size` more bytes for it.
     #[inline]
     pub fn fits_store(&self, size: usize, turn: &Turn<'_>) -> bool {
-        // A device must not look online for ever because the store is full.
-        if matches!(self.origin, Origin::Will | Origin::BridgeState) {
+        // A device must not look online for ever because the store is full. A delayed message gives its own space back.
+        if matches!(self.origin, Origin::Will | Origin::BridgeState | Origin::Due | Origin::CheckedOutput) {
             turn.reserve_has_room(size)
         } else {
             turn.store_has_room(size)

@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::checks::{authorize, check_space, validate};
-use super::delivery::{deliver, deliver_burst, discard_duplicate, record};
+use super::checks::{authorize, validate};
+use super::delaying::delay;
+use super::delivery::deliver_burst;
 use super::origin::{Origin, Publication, Published, Refusal};
-use super::retention::retain;
-use super::streaming::{check_streams, entry};
+use super::processing::process;
+use super::stages::distribute;
 use crate::auth::{Denial, Principal};
 use crate::base::critical;
-use crate::broker::dedup::RequestId;
 use crate::broker::journal::RepeatGuard;
 use crate::broker::routing::{Route, Router, TrieReader};
 use crate::broker::session::{Burst, Session};
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::Version;
-use crate::mqtt::{MessageRef, QoS};
+use crate::mqtt::{DelayedTopic, MessageRef, QoS};
 
 /// Takes one publisher's messages for one turn. A run of them on one topic is authorized and matched once.
 pub struct Pipeline<'t, 'r> {
@@ -27,7 +27,7 @@ pub struct Pipeline<'t, 'r> {
     route: Route<'t>,
     /// Messages for that route, which go before any later one does.
     burst: Burst,
-    /// The publisher's, once a stream has needed it.
+    /// The publisher's, once a stream or a rule has needed it.
     principal: Option<Arc<Principal>>,
 }
 
@@ -54,6 +54,11 @@ impl<'t, 'r> Pipeline<'t, 'r> {
                 let repeats_topic = self.route.is_for_topic(message.topic());
                 if !repeats_topic {
                     self.flush(turn);
+                    if let Some(delayed) = DelayedTopic::parse(message.topic())
+                        && let Some(limits) = turn.settings.delayed()
+                    {
+                        return delay(publication, (delayed?, limits), self.hook_answer.take(), self.trie, turn);
+                    }
                     validate(publication, turn)?;
                     authorize(publication, self.hook_answer.take())?;
                     self.find_route(publication, turn);
@@ -63,19 +68,11 @@ impl<'t, 'r> Pipeline<'t, 'r> {
                     return Ok(self.add_to_burst(message, turn));
                 }
                 self.flush(turn);
-                let request = match RequestId::check(message, self.route.dedup.as_deref(), &self.trie.router.requests) {
-                    RequestId::Duplicate(id) => return Ok(discard_duplicate(publication, &id, turn)),
-                    request => request,
-                };
-                let space_to_check = check_space(publication, &self.route, turn)?;
-                let streams = check_streams(publication, &self.route, self.trie.router, turn)?;
-                retain(publication, self.trie.router, turn)?;
-                let recipients = deliver(publication, &self.route, space_to_check, request.is_new(), turn);
-                if streams.is_empty() {
-                    return Ok(record(publication, recipients, None, request, turn));
+                if self.route.processors().is_empty() {
+                    distribute(publication, &self.route, self.trie.router, &mut self.principal, turn)
+                } else {
+                    process(publication, &self.route, (self.trie, &mut self.principal), turn)
                 }
-                let entry = entry(publication, self.principal.get_or_insert_with(|| self.publisher.principal()), turn);
-                Ok(record(publication, recipients, Some((streams, entry)), request, turn))
             },
         )
     }
@@ -94,7 +91,7 @@ impl<'t, 'r> Pipeline<'t, 'r> {
 
     #[inline]
     fn find_route(&mut self, Publication { message, origin, .. }: Publication<'_>, turn: &mut Turn<'_>) {
-        let dedup_rules = if origin.is_new() { &turn.dedup[..] } else { &[] };
+        let dedup_rules = if origin.is_new() || origin == Origin::Due { &turn.dedup[..] } else { &[] };
         turn.work += self.route.find(message.topic(), self.trie.subscriptions(), dedup_rules);
         if origin == Origin::System {
             self.route.keep_connected();
@@ -109,7 +106,7 @@ impl<'t, 'r> Pipeline<'t, 'r> {
         if self.burst.is_full() {
             self.flush(turn);
         }
-        Published { matched: true, duplicate: false }
+        Published { matched: true, ..Published::default() }
     }
 }
 

@@ -35,10 +35,11 @@ fn store(
     } else {
         (!message.payload.is_empty() && !publication.fits_store(message.size(), turn)).then_some(QuotaExceeded::Store)
     };
-    // A bridge would bring a refused message again and again, with all later ones behind it.
-    let would_block_bridge = exceeded == Some(QuotaExceeded::Retained) && session.kind == PeerKind::Bridge;
+    // A bridge would bring a refused message again and again, with all later ones behind it. So would a delay.
+    let would_block =
+        exceeded == Some(QuotaExceeded::Retained) && (session.kind == PeerKind::Bridge || origin == Origin::Due);
     let message = match exceeded {
-        Some(exceeded) if origin.can_be_refused() && !would_block_bridge => return Err(exceeded),
+        Some(exceeded) if origin.can_be_refused() && !would_block => return Err(exceeded),
         // The old value must go all the same [MQTT-3.3.1-5].
         Some(_) => MessageRef { payload: &[], ..*message },
         None => *message,

@@ -34,6 +34,10 @@ pub enum QuotaExceeded {
     Memory,
     #[error("no more retained messages fit; see limits.max_retained and limits.max_retained_size")]
     Retained,
+    #[error("a stream is full of messages that its sink has not written; see `darter sinks`")]
+    Stream,
+    #[error("no more delayed messages fit; see delayed.max_messages and delayed.max_size")]
+    Delayed,
 }
 
 impl SpaceNeeded {

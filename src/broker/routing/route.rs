@@ -9,6 +9,7 @@ use crate::broker::journal::StreamId;
 use crate::broker::shared::Group;
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{QoS, TopicName};
+use crate::processing::Processor;
 
 /// The recipients of one topic. It lasts as long as the lock on the subscriptions, so it is never stale.
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub struct Route<'t> {
     subscribers: SmallVec<[&'t Subscriber; 8]>,
     groups: SmallVec<[&'t Arc<Group>; 2]>,
     streams: SmallVec<[StreamId; 4]>,
+    /// Its schemas and then its rules.
+    processors: Vec<&'t Processor>,
     /// Of each session that subscribes to the topic and may not read it, the subscription with the highest QoS.
     denied: Vec<&'t Subscriber>,
     /// Every recipient is a session that takes a QoS 0 message as it is.
@@ -41,6 +44,7 @@ impl<'t> Route<'t> {
         self.subscribers.clear();
         self.groups.clear();
         self.streams.clear();
+        self.processors.clear();
         let mut filters = 0;
         let visited = subscriptions.matches(topic, &mut |found| {
             filters += 1;
@@ -50,6 +54,7 @@ impl<'t> Route<'t> {
                 Subscribers::Many(many) => {
                     self.subscribers.extend(many.sessions.values());
                     self.groups.extend(many.groups.values());
+                    found.add_processors_to(&mut self.processors);
                     for &stream in &many.streams {
                         self.streams.extend((!self.streams.contains(&stream)).then_some(stream));
                     }
@@ -60,7 +65,8 @@ impl<'t> Route<'t> {
             self.subscribers.sort_by_key(|subscriber| subscriber.session.id);
         }
         self.denied.clear();
-        self.is_burstable = self.groups.is_empty() && self.streams.is_empty() && self.dedup.is_none();
+        self.is_burstable =
+            self.groups.is_empty() && self.streams.is_empty() && self.processors.is_empty() && self.dedup.is_none();
         self.subscribers.retain(|&mut subscriber @ Subscriber { session, options }| {
             let allowed = session.may_read(topic);
             self.is_burstable &= allowed && options.min_qos == QoS::AtMostOnce;
@@ -104,6 +110,11 @@ impl<'t> Route<'t> {
     #[inline]
     pub fn streams(&self) -> &[StreamId] {
         &self.streams
+    }
+
+    #[inline]
+    pub fn processors(&self) -> &[&'t Processor] {
+        &self.processors
     }
 
     pub fn groups(&self) -> &[&'t Arc<Group>] {

@@ -3,17 +3,21 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::subscribers::Subscriptions;
+use super::subscribers::{Subscribers, Subscriptions};
 use super::sys_topics::SysTopics;
 use crate::broker::dedup::Requests;
+use crate::broker::delayed::Delayed;
 use crate::broker::journal::{CommitPoint, Record, Urgency};
 use crate::broker::retained::{Retained, RetainedEntry};
+use crate::broker::session::Session;
 use crate::broker::shared::Groups;
 use crate::broker::stream::Streams;
 use crate::broker::turn::Turn;
 use crate::mqtt::{Message, MessageRef, TopicFilter};
+use crate::processing::{Action, Processor, Processors};
 
 #[derive(Default)]
 pub struct Router {
@@ -22,6 +26,11 @@ pub struct Router {
     pub subscriptions: RwLock<Subscriptions>,
     pub groups: Groups,
     pub streams: Streams,
+    /// The trie has them too. These two change only while that is held for writing.
+    pub processors: ArcSwap<Processors>,
+    /// For each of those, the session that a rule's output comes from.
+    pub rule_publishers: ArcSwap<Vec<Arc<Session>>>,
+    pub delayed: Delayed,
     pub retained: Arc<RwLock<Retained>>,
     pub requests: Mutex<Requests>,
     pub sys_topics: SysTopics,
@@ -36,6 +45,28 @@ pub struct TrieReader<'r> {
 impl Router {
     pub fn reader(&self) -> TrieReader<'_> {
         TrieReader { router: self, guard: OnceCell::new() }
+    }
+
+    /// Replaces the schemas and rules.
+    pub fn set_processors(&self, new: &Processors) {
+        if new.0.is_empty() && self.processors.load().0.is_empty() {
+            return;
+        }
+        let publisher = |processor: &Arc<Processor>| match &processor.action {
+            Action::Derive(_, client_id) => Session::internal(client_id),
+            Action::Check { .. } => Session::internal("$schema"),
+        };
+        let (publishers, trie) = (Vec::from_iter(new.0.iter().map(publisher)), &mut *self.subscriptions.write());
+        self.rule_publishers.store(publishers.into());
+        for pattern in self.processors.swap(new.clone().into()).0.iter().flat_map(|old| &old.patterns) {
+            trie.update(TopicFilter::from_validated(&pattern.filter), Subscribers::remove_processors);
+        }
+        for (processor, pattern) in new.0.iter().flat_map(|it| it.patterns.iter().map(move |pattern| (it, pattern))) {
+            trie.update(TopicFilter::from_validated(&pattern.filter), |slot| slot.insert_processor(processor.clone()));
+            if pattern.is_system() {
+                self.sys_topics.activate();
+            }
+        }
     }
 
     /// The set in which `filter` is to be looked up.

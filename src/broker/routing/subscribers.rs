@@ -8,6 +8,7 @@ use crate::broker::journal::{SessionId, StreamId};
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
 use crate::mqtt::SubscriptionOptions;
+use crate::processing::Processor;
 
 pub type Subscriptions = Trie<Subscribers>;
 
@@ -25,6 +26,7 @@ pub struct ManySubscribers {
     pub(super) sessions: BTreeMap<SessionId, Subscriber>,
     pub(super) groups: BTreeMap<SessionId, Arc<Group>>,
     pub(super) streams: Vec<StreamId>,
+    processors: Vec<Arc<Processor>>,
 }
 
 pub struct Subscriber {
@@ -78,6 +80,26 @@ impl Subscribers {
         self.clear_if_empty();
     }
 
+    pub(super) fn insert_processor(&mut self, processor: Arc<Processor>) {
+        self.many().processors.push(processor);
+    }
+
+    pub(super) fn remove_processors(&mut self) {
+        self.many().processors = Vec::new();
+        self.clear_if_empty();
+    }
+
+    /// Keeps `all` in order, with each once.
+    #[inline]
+    pub fn add_processors_to<'t>(&'t self, all: &mut Vec<&'t Processor>) {
+        let Self::Many(many) = self else { return };
+        for processor in &many.processors {
+            if let Err(place) = all.binary_search_by_key(&processor.index, |other| other.index) {
+                all.insert(place, processor);
+            }
+        }
+    }
+
     fn many(&mut self) -> &mut ManySubscribers {
         *self = Self::Many(match std::mem::take(self) {
             Self::None => Box::default(),
@@ -91,8 +113,8 @@ impl Subscribers {
     }
 
     fn clear_if_empty(&mut self) {
-        if matches!(self, Self::Many(many) if many.sessions.is_empty() && many.groups.is_empty() && many.streams.is_empty())
-        {
+        let Self::Many(many) = self else { return };
+        if many.sessions.is_empty() && many.groups.is_empty() && many.streams.is_empty() && many.processors.is_empty() {
             *self = Self::None;
         }
     }

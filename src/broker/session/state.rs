@@ -137,7 +137,11 @@ impl Session {
 
     /// For a part of the broker that publishes.
     pub fn internal(client_id: &str) -> Arc<Self> {
-        let principal = Principal::internal(client_id);
+        Self::standing_for(client_id, Principal::internal(client_id))
+    }
+
+    /// The same, with a client's rights.
+    pub fn standing_for(client_id: &str, principal: Arc<Principal>) -> Arc<Self> {
         Self::new(SessionId(0), client_id.into(), PeerKind::Client, Lifetime::Connection, principal)
     }
 

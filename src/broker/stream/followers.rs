@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use crate::broker::discarding::Addressee;
 use crate::broker::journal::{Page, StreamDefinition, StreamEntry, StreamId, StreamQuery};
@@ -19,7 +21,11 @@ pub struct Stream {
     pub id: StreamId,
     pub name: Arc<str>,
     /// Its end when the broker started.
-    recovered_end: u64,
+    pub(super) recovered_end: u64,
+    /// Whether it keeps what a sink has not written at any size, and whether it has no room beside that.
+    pub(super) is_held_firmly: AtomicBool,
+    pub(super) is_full: AtomicBool,
+    has_grown: Notify,
     state: Mutex<StreamState>,
 }
 
@@ -29,6 +35,8 @@ pub(super) struct StreamState {
     pub filters: Vec<String>,
     /// The offset of the next entry to be committed.
     end: u64,
+    /// A sink waits for the next entry.
+    is_awaited: bool,
     /// By the numbers of their cursors.
     readers: BTreeMap<u64, Reader>,
     followers: Trie<Followers>,
@@ -59,7 +67,8 @@ impl Stream {
     pub(super) fn new(id: StreamId, StoredStream { definition, end }: StoredStream) -> Arc<Self> {
         let (name, state) =
             (definition.name.as_str().into(), StreamState { definition, end, ..StreamState::default() });
-        Arc::new(Self { id, name, recovered_end: end, state: state.into() })
+        let (is_held_firmly, is_full, has_grown) = (false.into(), false.into(), Notify::new());
+        Arc::new(Self { id, name, recovered_end: end, is_held_firmly, is_full, has_grown, state: state.into() })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, StreamState> {
@@ -77,6 +86,25 @@ impl Stream {
     /// The offset that the next entry to reach the journal gets.
     pub fn next_offset(&self, turn: &Turn<'_>) -> u64 {
         self.recovered_end + turn.journal().map_or(0, |journal| journal.streamed(self.id))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    /// Resolves once the entry at `offset` is committed.
+    pub async fn until_committed(&self, offset: u64) {
+        loop {
+            let has_grown = self.has_grown.notified();
+            {
+                let state = &mut *self.lock();
+                if state.end > offset {
+                    return;
+                }
+                state.is_awaited = true;
+            }
+            has_grown.await;
+        }
     }
 
     /// Each reader, with the offset that it has got to if that is known.
@@ -110,6 +138,9 @@ impl Stream {
         let (offset, mut fallen_behind) = (state.end, Vec::new());
         state.end += 1;
         turn.work += 1;
+        if std::mem::take(&mut state.is_awaited) {
+            self.has_grown.notify_waiters();
+        }
         state.followers.matches(entry.message.topic(), &mut |Followers(followers)| {
             turn.work += followers.len();
             let left = followers
@@ -144,7 +175,7 @@ impl Stream {
         }
     }
 
-    /// Counts a message that a full store has no room for, and whose publisher cannot be told.
+    /// Counts a message that a full store or stream has no room for, and whose publisher cannot be told.
     #[cold]
     pub fn discard_over_quota(&self, message: &MessageRef<'_>, example: impl FnOnce() -> String, turn: &Turn<'_>) {
         let (name, state) = (ReplayFilter::topic_of(&self.name).into(), &mut *self.lock());

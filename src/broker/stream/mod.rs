@@ -5,6 +5,8 @@
 
 mod followers;
 mod registry;
+mod sinks;
 
 pub use self::followers::Stream;
 pub use self::registry::Streams;
+pub use self::sinks::SinkCursor;

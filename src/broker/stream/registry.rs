@@ -1,45 +1,57 @@
-//! All streams, and bringing them in line with the configuration.
+//! All streams and their sinks, and bringing them in line with the configuration.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use super::followers::Stream;
+use super::sinks::{SinkCursor, SinkCursors};
 use crate::broker::journal::{
-    Page, Record, SessionId, StreamDefinition, StreamId, StreamLimits, StreamRead, StreamReader, Urgency,
+    Hold, Page, Record, SessionId, StoredSink, StreamDefinition, StreamId, StreamLimits, StreamRead, StreamReader,
+    Urgency,
 };
 use crate::broker::recovered::StoredStream;
 use crate::broker::routing::Subscriptions;
 use crate::broker::session::Session;
 use crate::broker::turn::Turn;
-use crate::config::{self, Retention};
+use crate::config::{self, Overflow, Retention};
 use crate::mqtt::{ReplayFilter, TopicFilter};
 
 /// Those that have left the configuration are here too.
 #[derive(Default)]
-pub struct Streams(ArcSwap<BTreeMap<StreamId, Arc<Stream>>>);
+pub struct Streams {
+    streams: ArcSwap<BTreeMap<StreamId, Arc<Stream>>>,
+    sinks: Mutex<SinkCursors>,
+    /// Held while `is_any_full` is worked out.
+    fullness: Mutex<()>,
+    is_any_full: AtomicBool,
+}
 
 impl Streams {
     /// How long what a lowered limit hides stays on disk.
     pub const GRACE: Duration = Duration::from_mins(15);
 
-    pub fn restored(stored: BTreeMap<StreamId, StoredStream>) -> Self {
-        Self(ArcSwap::from_pointee(stored.into_iter().map(|(id, stored)| (id, Stream::new(id, stored))).collect()))
+    pub fn restored(stored: BTreeMap<StreamId, StoredStream>, sinks: BTreeMap<String, StoredSink>) -> Self {
+        let streams = stored.into_iter().map(|(id, stored)| (id, Stream::new(id, stored))).collect();
+        let sinks = sinks.into_iter().map(|(name, stored)| ((*name).into(), SinkCursor::new(&name, stored))).collect();
+        Self { streams: ArcSwap::from_pointee(streams), sinks: Mutex::new(sinks), ..Self::default() }
     }
 
     pub fn all(&self) -> Arc<BTreeMap<StreamId, Arc<Stream>>> {
-        self.0.load_full()
+        self.streams.load_full()
     }
 
     pub fn get(&self, id: StreamId) -> Option<Arc<Stream>> {
-        self.0.load().get(&id).cloned()
+        self.streams.load().get(&id).cloned()
     }
 
     pub fn named(&self, name: &str) -> Option<Arc<Stream>> {
-        self.0.load().values().find(|stream| *stream.name == *name).cloned()
+        self.streams.load().values().find(|stream| *stream.name == *name).cloned()
     }
 
     /// Adds and changes streams. One that is not `configured` takes no more messages, and keeps those that it has.
@@ -57,7 +69,7 @@ impl Streams {
             let definition = StreamDefinition { name: name.clone(), ..StreamDefinition::default() };
             all.insert(id, Stream::new(id, StoredStream { definition, end: 0 }));
         }
-        self.0.store(all.into());
+        self.streams.store(all.into());
 
         let mut dead_letters = None;
         for stream in self.all().values() {
@@ -81,6 +93,75 @@ impl Streams {
         }
         turn.env.dead_letters.configure(dead_letters);
         turn.settings.has_streams.store(!configured.is_empty(), Relaxed);
+    }
+
+    /// To be called once, before any entry is added.
+    pub fn note_start(&self, turn: &mut Turn<'_>) {
+        for sink in self.sinks.lock().values() {
+            self.get(sink.stored().0.stream).inspect(|stream| sink.note_start(stream, turn));
+        }
+    }
+
+    /// Adds sinks, whose streams must be there. One that is not `configured` keeps its place, and holds nothing back.
+    pub fn configure_sinks(&self, configured: &[config::Sink], turn: &mut Turn<'_>) {
+        let mut sinks = self.sinks.lock();
+        for (settings, stream) in configured.iter().filter_map(|it| Some((it, self.named(&it.stream)?))) {
+            if sinks.get(&*settings.name).is_none_or(|sink| sink.stored().0.stream != stream.id) {
+                sinks.insert(settings.name.as_str().into(), SinkCursor::begin(settings, &stream, turn));
+            }
+        }
+        for (name, sink) in &*sinks {
+            sink.lock().is_configured = configured.iter().any(|settings| *settings.name == **name);
+        }
+        drop(sinks);
+        self.update_holds(turn);
+    }
+
+    pub fn sink(&self, name: &str) -> Option<Arc<SinkCursor>> {
+        self.sinks.lock().get(name).cloned()
+    }
+
+    /// Has a sink go on from the offset `next`, whatever its destination knows of it.
+    pub fn rewind(&self, sink: &SinkCursor, next: u64, turn: &mut Turn<'_>) {
+        sink.rewind(next, turn);
+        self.update_holds(turn);
+    }
+
+    /// Tells the store what the sinks still need.
+    pub fn update_holds(&self, turn: &Turn<'_>) {
+        let (sinks, mut held) = (self.sinks.lock(), BTreeMap::<StreamId, u64>::new());
+        if sinks.is_empty() {
+            return;
+        }
+        for mut state in sinks.values().map(|sink| sink.lock()).filter(|state| state.is_configured) {
+            state.release(turn.committed());
+            held.entry(state.stored.stream).and_modify(|from| *from = state.held.min(*from)).or_insert(state.held);
+        }
+        let is_firm = turn.settings.storage.overflow == Overflow::Refuse;
+        for (id, stream) in &*self.all() {
+            turn.backend.hold_stream(*id, held.get(id).map(|&from| Hold { from, is_firm }));
+            stream.is_held_firmly.store(is_firm && held.contains_key(id), Relaxed);
+        }
+        self.update_fullness(turn);
+    }
+
+    /// To be called whenever streams have grown.
+    pub fn update_fullness(&self, turn: &Turn<'_>) {
+        if turn.settings.storage.overflow != Overflow::Refuse {
+            return;
+        }
+        let (_alone, mut is_any_full) = (self.fullness.lock(), false);
+        for stream in self.streams.load().values() {
+            let is_full = stream.is_held_firmly.load(Relaxed) && turn.backend.is_stream_full(stream.id);
+            stream.is_full.store(is_full, Relaxed);
+            is_any_full |= is_full;
+        }
+        self.is_any_full.store(is_any_full, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_any_full(&self) -> bool {
+        self.is_any_full.load(Relaxed)
     }
 
     /// Deletes all that a stream holds.
@@ -112,6 +193,7 @@ impl Streams {
 
     /// To be called each second.
     pub fn run_maintenance(&self, turn: &mut Turn<'_>) {
+        self.update_holds(turn);
         for stream in self.all().values() {
             let first = turn.backend.first_offset(stream.id);
             stream.record_followers(first, turn);

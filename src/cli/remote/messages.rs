@@ -64,6 +64,7 @@ fn describe(message: &MessageLine) -> String {
         client.as_ref().map(|client| format!("from={client}")),
         message.in_flight.filter(|&is_sent| is_sent).map(|_| "unacknowledged".into()),
         message.reason.as_ref().map(|reason| format!("reason={reason} for={}", or_dash(message.recipient.as_ref()))),
+        message.detail.as_ref().map(|detail| format!("({detail})")),
         payload.clone().or_else(|| payload_base64.as_ref().map(|text| format!("(Base64) {text}"))),
     ];
     escaped(Vec::from_iter(fields.into_iter().flatten()).join(" "))

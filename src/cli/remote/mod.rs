@@ -5,6 +5,7 @@ mod backup;
 mod bans;
 mod certificates;
 mod client;
+mod delayed;
 mod drain;
 mod events;
 mod format;
@@ -14,7 +15,9 @@ mod queues;
 mod reload;
 mod retained;
 mod roles;
+mod rules;
 mod sessions;
+mod sinks;
 mod status;
 mod streams;
 mod times;
@@ -60,6 +63,12 @@ pub(super) enum Command {
     Streams(streams::Options),
     /// Show the messages of a stream
     Replay(streams::ReplayOptions),
+    /// List the sinks with their lag, or rewind one
+    Sinks(sinks::Options),
+    /// List the schemas and rules with their counts, or try a message on them
+    Rules(rules::Options),
+    /// List or cancel the messages that wait until they are due
+    Delayed(delayed::Options),
     /// Publish a message
     Publish(publish::Options),
     /// Show what happened to all clients; in a cluster, to those of this node
@@ -115,6 +124,9 @@ pub(super) fn run(config: &Config, command: Command, timeout: Option<Duration>) 
         Command::DeadLetters(options) => queues::dead_letters(&api, &options),
         Command::Streams(options) => streams::streams(&api, &options),
         Command::Replay(options) => streams::replay(&api, &options),
+        Command::Sinks(options) => sinks::sinks(&api, &options),
+        Command::Rules(options) => rules::rules(&api, config, options),
+        Command::Delayed(options) => delayed::delayed(&api, &options),
         Command::Publish(options) => publish::publish(&api, options),
         Command::Events(options) => events::events(&api, &options),
         Command::Why(options) => why::why(&api, &options),

@@ -26,18 +26,30 @@ pub(in crate::cli) struct Options {
     /// Keep it as the topic's last value. An empty payload removes that
     #[arg(long)]
     retain: bool,
+    /// Publish it only after so long, such as 10m. The broker needs a [delayed] table
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    delay: Option<u32>,
     #[command(flatten)]
     output: Output,
 }
 
-pub(super) fn publish(api: &ApiClient, Options { topic, payload, stdin, qos, retain, output }: Options) -> Outcome {
+pub(super) fn publish(
+    api: &ApiClient,
+    Options { topic, payload, stdin, qos, retain, delay, output }: Options,
+) -> Outcome {
     let mut payload = payload.unwrap_or_default().into_vec();
     if stdin {
         io::stdin().read_to_end(&mut payload).map_err(|cause| CommandError::Standard("read standard input", cause))?;
     }
-    let body =
+    let mut body =
         json!({ "topic": topic, "payload_base64": BASE64_STANDARD.encode(&payload), "qos": qos, "retain": retain });
-    output.show(&api.send(Method::POST, &["publish"], &[], &body)?, |&Published { matched, duplicate }| {
+    if let Some(seconds) = delay {
+        body["delay_seconds"] = seconds.into();
+    }
+    output.show(&api.send(Method::POST, &["publish"], &[], &body)?, |&Published { matched, duplicate, delayed_id }| {
+        if let Some(id) = delayed_id {
+            return format!("it waits until it is due, under the id {id}");
+        }
         match (duplicate, matched, retain) {
             (true, ..) => "not published: it repeats a request id",
             (_, _, true) if payload.is_empty() => "published, and the retained message is removed",
@@ -47,4 +59,10 @@ pub(super) fn publish(api: &ApiClient, Options { topic, payload, stdin, qos, ret
         }
         .into()
     })
+}
+
+fn whole_seconds(text: &str) -> Result<u32, &'static str> {
+    let delay = humantime::parse_duration(text).ok().filter(|delay| delay.subsec_nanos() == 0);
+    let seconds = delay.and_then(|delay| delay.as_secs().try_into().ok());
+    seconds.or_else(|| text.parse().ok()).ok_or("give a whole number of seconds, or a length of time such as 10m")
 }

@@ -26,7 +26,7 @@ pub(in crate::cli) struct QueueOptions {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct DeadLetterOptions {
-    /// Only those that were meant for this client id or Shared Subscription
+    /// Only those that were meant for this client id, Shared Subscription or $sink/NAME
     #[arg(long, value_name = "ID")]
     client: Option<String>,
     /// Only those that were discarded for this reason, such as expired or over_quota

@@ -5,7 +5,7 @@ use hyper::Method;
 
 use super::client::ApiClient;
 use super::format::{Outcome, Output};
-use crate::admin::api::{Deleted, RetainedMessage};
+use crate::admin::api::{Deleted, Payload, RetainedMessage};
 use crate::base::format_age;
 use crate::cli::table::{TextTable, escaped};
 
@@ -46,11 +46,15 @@ pub(super) fn retained(api: &ApiClient, Options { action, filter, output }: &Opt
 pub(super) fn table(messages: &[RetainedMessage]) -> String {
     let mut table = TextTable::headed("TOPIC QOS AGE PUBLISHER SIZE PAYLOAD");
     for RetainedMessage { topic, qos, age_seconds, publisher, payload, .. } in messages {
-        let text = payload.payload.as_deref().unwrap_or("(binary)");
-        let text = if text.chars().nth(MAX_CHARS).is_some() { format!("{text:.MAX_CHARS$}…") } else { text.into() };
+        let text = preview(payload);
         table.row(&[topic, qos, &format_age(*age_seconds), publisher, &ByteSize(payload.payload_bytes as u64), &text]);
     }
     table.finish()
+}
+
+pub(super) fn preview(payload: &Payload) -> String {
+    let text = payload.payload.as_deref().unwrap_or("(binary)");
+    if text.chars().nth(MAX_CHARS).is_some() { format!("{text:.MAX_CHARS$}…") } else { text.into() }
 }
 
 /// How much of a payload the table shows.

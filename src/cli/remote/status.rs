@@ -8,8 +8,10 @@ use bytesize::ByteSize;
 
 use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
-use super::{sessions, streams};
-use crate::admin::api::{BridgeStatus, ClusterStatus, DeadLetterCounts, Problem, Status, WaitingFor};
+use super::{sessions, sinks, streams};
+use crate::admin::api::{
+    BridgeStatus, ClusterStatus, DeadLetterCounts, Problem, ProcessingCounts, SinkStatus, Status, WaitingFor,
+};
 use crate::base::format_age;
 use crate::cli::output::Exit;
 use crate::cli::table::{TextTable, counts, oldest_clause, or_dash};
@@ -81,6 +83,19 @@ fn summary(status: &Status) -> String {
     table.field("Store", format!("{}, {}, {size} of {limit}", store.health, store.durability));
     for stream in &status.streams {
         table.field("Stream", format!("{}: {} messages, {}", stream.name, stream.messages, streams::usage(stream)));
+    }
+    for sink @ SinkStatus { name, destination, state, written, .. } in &status.sinks {
+        table.field("Sink", format!("{name} ({destination}): {state}; {written} written; lag: {}", sinks::lag(sink)));
+        if let (Some(error), Some(at)) = (&sink.last_error, &sink.last_error_at) {
+            table.field("", format!("last error, at {at}: {error}"));
+        }
+    }
+    if let Some(ProcessingCounts { checked, invalid, derived, rule_failures }) = status.processing {
+        table.field("Schemas", format!("{checked} messages checked, {invalid} failed"));
+        table.field("Rules", format!("{derived} messages published, {rule_failures} failures"));
+    }
+    if let Some(delayed) = &status.delayed {
+        table.field("Delayed", format!("{} ({})", delayed.messages, ByteSize(delayed.bytes)));
     }
     if let Some(DeadLetterCounts { kept, not_kept, .. }) = status.dead_letters {
         table.field("Dead letters", format!("{kept} kept since the start, and {not_kept} that there was no room for"));

@@ -20,8 +20,8 @@ pub(in crate::cli) struct Times {
 
 /// In a form that the API takes.
 #[derive(Clone)]
-struct GivenTime {
-    text: String,
+pub(super) struct GivenTime {
+    pub text: String,
     /// It differs only for a time of day alone.
     day_before: String,
 }
@@ -48,7 +48,7 @@ fn is_after(since: &str, until: &str) -> bool {
     }
 }
 
-fn parse(text: &str) -> Result<GivenTime, &'static str> {
+pub(super) fn parse(text: &str) -> Result<GivenTime, &'static str> {
     let text = text.trim();
     let for_api = |is_day_before| -> Result<String, &'static str> {
         if text.parse::<Bound>().is_ok() {

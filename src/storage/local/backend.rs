@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::streams::Catalog;
 use crate::broker::backend::Backend;
-use crate::broker::journal::{Fetch, StreamId, StreamRead};
+use crate::broker::journal::{Fetch, Hold, StreamId, StreamRead};
 
 /// Only passes requests on. Those of a broker without a store go nowhere.
 pub struct LocalBackend {
@@ -38,5 +38,13 @@ impl Backend for LocalBackend {
 
     fn first_offset(&self, stream: StreamId) -> u64 {
         self.catalog.offsets(stream).start
+    }
+
+    fn hold_stream(&self, stream: StreamId, hold: Option<Hold>) {
+        self.catalog.hold(stream, hold);
+    }
+
+    fn is_stream_full(&self, stream: StreamId) -> bool {
+        self.catalog.is_full(stream)
     }
 }

@@ -12,7 +12,7 @@ use super::error::Result;
 use super::folder::{Appender, File, Folder, HEADER};
 use super::frame::Frames;
 use super::layout::FileName;
-use crate::broker::journal::{Lsn, Record, SessionId, StoredRange, StreamId};
+use crate::broker::journal::{Lsn, Record, RepeatGuard, SessionId, StoredRange, StreamId};
 use crate::broker::retained::Retained;
 
 /// One frame of a checkpoint. Frames are labelled with their number, from 1.
@@ -112,6 +112,16 @@ impl CheckpointWriter {
             .requeued
             .ranges()
             .try_for_each(|offsets| writer.write(&Item::Part(Record::Requeued { offsets, first: 0 })))?;
+        for (name, state) in &durable.sinks {
+            writer.write(&Item::Part(Record::Sink { name, state: state.clone().into() }))?;
+        }
+        // This keeps the last id from being used again.
+        if let id @ 1.. = durable.delayed.last_id() {
+            writer.write(&Item::Part(Record::RepeatGuard(RepeatGuard::Delayed { id })))?;
+        }
+        for (id, delayed) in durable.delayed.iter() {
+            writer.write(&Item::Part(Record::Delayed { repeat_guard: None, id, delayed: delayed.view().into() }))?;
+        }
         for group in durable.groups.values() {
             writer.write(&Item::Owner(Record::Group { group: group.id, filter: &group.filter }, group.queue))?;
             group.dump(|record| writer.write(&Item::Part(record)))?;

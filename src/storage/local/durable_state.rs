@@ -9,9 +9,10 @@ use foldhash::{HashMap, HashSet};
 use crate::auth::StoredLogin;
 use crate::base::{Budget, Timestamp};
 use crate::broker::dedup::Requests;
+use crate::broker::delayed::{DelayedMessage, DelayedSet};
 use crate::broker::journal::{
     Amount, Description, DiscardedEntries, Lsn, OffsetSet, QueueExpiry, Recipient, Record, RepeatGuard, Request,
-    RetainedKey, SessionId, Start, Step, StoredRange, StreamId, WillRef, record,
+    RetainedKey, SessionId, Start, Step, StoredRange, StoredSink, StreamId, WillRef, record,
 };
 use crate::broker::recovered::{
     StoredExchange, StoredGroup, StoredReplayedExchange, StoredRetainedExchange, StoredSession, StoredSharedExchange,
@@ -29,6 +30,8 @@ pub struct DurableState {
     pub discarded: BTreeMap<u64, DiscardedEntries>,
     /// The dead letters that have been queued again.
     pub requeued: OffsetSet,
+    pub delayed: DelayedSet,
+    pub sinks: BTreeMap<String, StoredSink>,
     /// The highest session id ever seen, so that none is used twice.
     pub highest_id: SessionId,
     /// Bytes of messages that left their queues in the records applied here.
@@ -48,6 +51,8 @@ impl DurableState {
             streams: BTreeMap::new(),
             discarded: BTreeMap::new(),
             requeued: OffsetSet::default(),
+            delayed: DelayedSet::default(),
+            sinks: BTreeMap::new(),
             highest_id: SessionId(0),
             freed: 0,
             unresolved: Vec::new(),
@@ -97,6 +102,14 @@ impl DurableState {
                 self.requeued.insert(offsets.clone());
                 self.requeued.forget_before(first);
             }
+            Record::Delayed { repeat_guard, id, ref delayed } => {
+                repeat_guard.inspect(|&repeat_guard| self.apply_receipt(repeat_guard));
+                self.delayed.insert(id, DelayedMessage::new(delayed));
+            }
+            Record::Sink { name, ref state } => drop(self.sinks.insert(name.into(), StoredSink::clone(state))),
+            Record::SinkProgress { name, next } => {
+                self.sinks.get_mut(name).into_iter().for_each(|sink| sink.next = next)
+            }
             Record::RepeatGuard(repeat_guard) => self.apply_receipt(repeat_guard),
             Record::Request(ref request) => self.requests.replay(request),
             Record::InboundFreed { session, id } => self.change(session, |stored| {
@@ -141,6 +154,7 @@ impl DurableState {
                 stored.inbound.insert(id);
             }),
             RepeatGuard::Will { session } => self.change(session, |stored| stored.will = None),
+            RepeatGuard::Delayed { id } => drop(self.delayed.remove(id)),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Logs: records at consecutive positions, with a marker before each write.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
@@ -34,7 +36,7 @@ impl Cursor {
     /// Reads the open log as far as it is sound. What follows is a torn tail, unless a marker there says otherwise.
     pub fn read_to_tail(&mut self, file: &File, visit: impl Visit) -> Result<()> {
         let end = file.length()?;
-        self.advance(file, Lsn(u64::MAX), end, visit)?;
+        self.advance(file, TO_TAIL, end, visit)?;
         let mut tail = Frames::new(file, self.offset, end);
         while let Some(frame) = tail.search(Marker::is_plausible)? {
             if frame.decode().is_none_or(|marker: Marker| marker.synced > self.range.last) {
@@ -51,6 +53,11 @@ impl Cursor {
             && let Some(frame) = frames.next()?
         {
             if frame.label == Marker::LABEL {
+                if let Some((_, length)) = frame.decode::<(Marker, u64)>().filter(|_| last == TO_TAIL)
+                    && !is_whole(file, frame.end..frame.end.saturating_add(length), end)?
+                {
+                    break;
+                }
                 self.marker = frame.decode().ok_or_else(|| file.damaged())?;
             } else {
                 let (lsn, record) = (self.range.next(), frame.decode::<Record<'_>>());
@@ -63,6 +70,17 @@ impl Cursor {
         Ok(())
     }
 }
+
+/// Whether sound frames fill `span` of a file that ends at `end`.
+fn is_whole(file: &File, span: Range<u64>, end: u64) -> Result<bool> {
+    let (mut frames, mut reached) = (Frames::new(file, span.start, span.end.min(end)), span.start);
+    while let Some(frame) = frames.next()? {
+        reached = frame.end;
+    }
+    Ok(reached == span.end)
+}
+
+const TO_TAIL: Lsn = Lsn(u64::MAX);
 
 /// Takes a record with its position and its frame.
 pub trait Visit: FnMut(Lsn, &Record<'_>, &Frame<'_>) {}
@@ -86,6 +104,8 @@ pub fn create(folder: &Folder, last: Lsn, at: Moment) -> Result<(File, Cursor)> 
 }
 
 /// Tells damage from a torn tail, and carries the broker's time across a restart.
+///
+/// From format 3 on, its frame may end with the length of the write behind it. That write then counts only if it is whole.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Marker {
     /// Everything up to here had been synced when the marker was written.
@@ -96,9 +116,9 @@ pub struct Marker {
 impl Marker {
     pub const LABEL: u64 = 0;
 
-    /// Whether a frame may be a marker, whose body is three integers of up to ten bytes.
+    /// Whether a frame may be a marker, whose body is three or four integers of up to ten bytes.
     pub fn is_plausible(label: u64, length: usize) -> bool {
-        label == Self::LABEL && (3..=30).contains(&length)
+        label == Self::LABEL && (3..=40).contains(&length)
     }
 }
 

@@ -84,11 +84,23 @@ pub fn open_on(
     let next_session = SessionId(durable.highest_id.0.saturating_add(1));
     let requests = std::mem::take(&mut durable.requests);
     let streams = std::mem::take(&mut durable.streams);
+    let (delayed, sinks) = (std::mem::take(&mut durable.delayed), std::mem::take(&mut durable.sinks));
     let (sessions, groups) = durable.into_stored();
-    Ok((
-        store,
-        Recovered { last, now, wall, next_session, retained, requests, sessions, groups, streams, dead_letters },
-    ))
+    let recovered = Recovered {
+        last,
+        now,
+        wall,
+        next_session,
+        retained,
+        requests,
+        sessions,
+        groups,
+        streams,
+        dead_letters,
+        delayed,
+        sinks,
+    };
+    Ok((store, recovered))
 }
 
 impl Store {

@@ -89,17 +89,19 @@ impl Writer {
         Ok(taken.map(|(commit, _)| commit))
     }
 
-    /// A commit may be spread over several logs, so that none outgrows the memory that indexing it takes.
+    /// A commit may be spread over several logs, so that none outgrows the memory that indexing it takes. One that is
+    /// atomic is not.
     fn write(&mut self, commit: &mut Commit, written: &mut usize, at: Moment) -> Result<()> {
-        let next = Lsn(commit.last().0 + 1);
+        let (next, is_atomic) = (Lsn(commit.last().0 + 1), commit.batch.is_atomic);
         while *written < commit.batch.bytes.len() {
             // Records of today's format go into a log that an older release refuses.
             if self.is_full_with(0, self.end.range.next()) || self.log.version < VERSION {
                 self.seal(at)?;
             }
             let rest = &mut commit.batch.bytes[*written..];
-            let (length, stopped_at) = self.set_checksums(rest);
-            self.append(&rest[..length], LsnRange::until(self.end.range.first, stopped_at.unwrap_or(next)), at)?;
+            let (length, stopped_at) = self.set_checksums(rest, is_atomic);
+            let range = LsnRange::until(self.end.range.first, stopped_at.unwrap_or(next));
+            self.append(&rest[..length], is_atomic, range, at)?;
             if !commit.batch.streamed.is_empty() {
                 // Readers must see nothing that a crash could undo.
                 if self.durability == Durability::Fsync {
@@ -117,10 +119,10 @@ impl Writer {
     }
 
     /// Sets the checksums of as many frames as the open log takes. Returns their length, and the next position.
-    fn set_checksums(&self, frames: &mut [u8]) -> (usize, Option<Lsn>) {
+    fn set_checksums(&self, frames: &mut [u8], is_atomic: bool) -> (usize, Option<Lsn>) {
         let mut done = 0;
         while let Some((length, lsn)) = frames[done..].first_chunk().map(parse_header) {
-            if self.is_full_with(done, lsn) {
+            if !is_atomic && self.is_full_with(done, lsn) {
                 return (done, Some(lsn));
             }
             frame::set_checksum(self.log.salt, &mut frames[done..][..FRAME_HEADER + length]);
@@ -136,9 +138,13 @@ impl Writer {
     }
 
     /// Writes a marker and then `frames`, with which the log covers `range`. Leaves nothing behind if it fails.
-    fn append(&mut self, frames: &[u8], range: LsnRange, at: Moment) -> Result<()> {
+    fn append(&mut self, frames: &[u8], is_atomic: bool, range: LsnRange, at: Moment) -> Result<()> {
         let (marker, mut head) = (Marker { synced: self.synced, at }, Vec::with_capacity(64));
-        frame::encode(self.log.salt, Marker::LABEL, &marker, &mut head);
+        if is_atomic {
+            frame::encode(self.log.salt, Marker::LABEL, &(marker, frames.len() as u64), &mut head);
+        } else {
+            frame::encode(self.log.salt, Marker::LABEL, &marker, &mut head);
+        }
         let mut offset = self.end.offset;
         for part in [&head, frames].into_iter().filter(|part| !part.is_empty()) {
             if let Err(error) = self.log.write(offset, part) {
@@ -170,7 +176,7 @@ impl Writer {
         let outcome = if self.should_seal_early(needs_space, at.now) {
             self.seal(at)
         } else if self.needs_marker() && at.now.since(self.end.marker.at.now) >= MARKER_DELAY {
-            self.append(&[], self.end.range, at)
+            self.append(&[], false, self.end.range, at)
         } else {
             Ok(())
         };
@@ -282,7 +288,7 @@ impl Writer {
         if self.is_stalled() {
             return Err(StoreError::Stalled { dir: self.folder.dir().into() });
         }
-        match self.append(&[], self.end.range, at) {
+        match self.append(&[], false, self.end.range, at) {
             Err(error) if error.is_out_of_space() => Ok(()),
             result => result.and_then(|()| self.log.sync()),
         }

@@ -11,6 +11,7 @@ pub mod load;
 mod log;
 mod operator;
 mod peer;
+mod postgres;
 mod server;
 mod tool;
 
@@ -30,6 +31,7 @@ pub use packet::Version::{V5, V31, V311};
 pub use packet::{Connect, NO_LOCAL, Packet, Property, Publish, RETAIN_AS_PUBLISHED, Version};
 pub use packet::{RETAINED_IF_NEW, RETAINED_NEVER};
 pub use peer::Mosquitto;
+pub use postgres::Postgres;
 pub use rustix::process::Signal;
 pub use server::{Server, free_port};
 pub use tool::Tool;

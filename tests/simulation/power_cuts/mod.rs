@@ -94,6 +94,7 @@ impl World {
 
     fn serve(&mut self) -> Result<(), StoreError> {
         let mut node = Node::start(&self.disk, &config(TABLES), self.wall)?;
+        assert_eq!(node.stream("causes", 0), node.stream("outputs", 0), "a rule's output and its cause were parted");
         let mut quiet = 0;
         for _ in 0..MAX_STEPS {
             self.step(&mut node, quiet > 0)?;
@@ -211,7 +212,10 @@ impl Drop for Case {
 
 /// The window is small, so that queues form. The second stream loses its files again.
 const TABLES: &str = "[limits]\nsend_maximum = 3\n[[stream]]\nname = 'all'\nfilter = '#'\n\
-                      [[stream]]\nname = 'brief'\nfilter = 'jobs/#'\nkeep = '2s'";
+                      [[stream]]\nname = 'brief'\nfilter = 'jobs/#'\nkeep = '2s'\n\
+                      [[rule]]\nname = 'copy'\nfilter = 'state/#'\ntopic = '$copy/{topic}'\nretain = true\n\
+                      [[stream]]\nname = 'causes'\nfilter = 'state/#'\n\
+                      [[stream]]\nname = 'outputs'\nfilter = '$copy/#'";
 const MAX_STEPS: usize = 100_000;
 
 /// Time for a duplicate to show, and for the store to reclaim its space.

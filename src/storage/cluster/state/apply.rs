@@ -94,6 +94,7 @@ impl ClusterState {
                 return effects.updates.extend(self.remote_update(session).filter(|_| is_remote));
             }
             Record::Group { .. } | Record::Publish { .. } | Record::Superseded(_) => return,
+            Record::Delayed { .. } | Record::Sink { .. } | Record::SinkProgress { .. } => return,
             Record::Stream { .. } | Record::Streamed { .. } | Record::Discarded { .. } | Record::Requeued { .. } => {
                 return;
             }

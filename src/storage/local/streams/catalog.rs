@@ -7,7 +7,7 @@ use std::ops::Range;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::file::Latest;
-use crate::broker::journal::{FRAME_HEADER, Lsn, Record, StreamDefinition, StreamId, parse_header};
+use crate::broker::journal::{FRAME_HEADER, Hold, Lsn, Record, StreamDefinition, StreamId, parse_header};
 use crate::broker::recovered::StoredStream;
 use crate::storage::local::layout::{LsnRange, StreamFile, StreamLayout};
 
@@ -27,6 +27,9 @@ pub(super) struct Contents {
     pub first_kept: u64,
     /// The offset that its next entry gets.
     pub end: u64,
+    pub hold: Option<Hold>,
+    /// Streams have their share of the disk, and this one can give nothing up.
+    pub is_out_of_disk: bool,
     latest: Latest,
 }
 
@@ -75,7 +78,7 @@ impl Catalog {
     }
 
     /// Like [`Self::offsets`], with those that a lowered limit hides. A reader that is among them loses nothing to a typo.
-    pub(super) fn readable(&self, stream: StreamId) -> Range<u64> {
+    pub fn readable(&self, stream: StreamId) -> Range<u64> {
         self.lock().get(&stream).map_or(0..0, |it| {
             it.first_kept.max(it.layout.start).max(it.definition.deleted_before).min(it.first).min(it.end)..it.end
         })
@@ -83,7 +86,27 @@ impl Catalog {
 
     /// The bytes that count against the stream's `max_size`.
     pub fn size(&self, stream: StreamId) -> u64 {
-        self.lock().get(&stream).map_or(0, |contents| contents.parts_from(contents.first).map(|(_, size)| size).sum())
+        self.size_from(stream, 0)
+    }
+
+    /// The bytes of the files and runs that have its entries from `offset` on.
+    pub fn size_from(&self, stream: StreamId, offset: u64) -> u64 {
+        self.lock().get(&stream).map_or(0, |contents| contents.size_from(offset.max(contents.first)))
+    }
+
+    pub fn hold(&self, stream: StreamId, hold: Option<Hold>) {
+        self.lock().entry(stream).or_default().hold = hold;
+    }
+
+    /// Whether it has no room beside the entries that it holds firmly.
+    pub fn is_full(&self, stream: StreamId) -> bool {
+        self.lock().get(&stream).is_some_and(|contents| {
+            let held = contents
+                .hold
+                .filter(|hold| hold.is_firm)
+                .map_or(0, |hold| contents.size_from(hold.from.max(contents.first)));
+            held > 0 && (contents.is_out_of_disk || contents.definition.limits.is_some_and(|it| held >= it.max_size))
+        })
     }
 
     /// Takes whole frames that have been written to the log that starts at `log`, and end at its byte `end`.
@@ -175,6 +198,10 @@ impl Contents {
         let files = &self.layout.files[self.layout.files.partition_point(|file| file.end <= offset)..];
         let runs = self.runs.range(self.runs.partition_point(|run| run.offsets.end <= offset)..);
         files.iter().map(|file| (file.first, file.length)).chain(runs.map(|run| (run.offsets.start, run.size)))
+    }
+
+    fn size_from(&self, offset: u64) -> u64 {
+        self.parts_from(offset).map(|(_, size)| size).sum()
     }
 
     /// Forgets the runs that files or the start have made needless.

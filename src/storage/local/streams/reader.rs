@@ -283,7 +283,7 @@ impl StreamsReader {
     }
 
     /// Closes all files, so that those which have been removed give their space back.
-    pub(super) fn close_files(&mut self) {
+    pub fn close_files(&mut self) {
         (self.files, self.log) = (Vec::new(), None);
     }
 

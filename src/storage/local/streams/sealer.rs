@@ -10,7 +10,7 @@ use super::file::{BlockReader, FileBuilder, Latest, RequiredLevels};
 use super::handle::Streams;
 use super::reader::{Found, StreamsReader};
 use crate::base::Timestamp;
-use crate::broker::journal::{Lsn, Start, StreamDefinition, StreamId, StreamLimits};
+use crate::broker::journal::{Hold, Lsn, Start, StreamDefinition, StreamId, StreamLimits};
 use crate::storage::local::error::{Result, StoreError};
 use crate::storage::local::folder::Folder;
 use crate::storage::local::layout::{FileName, StreamFile};
@@ -35,6 +35,7 @@ struct Progress {
     /// What the limits were last applied for, and when their time next matters.
     definition: StreamDefinition,
     end: u64,
+    hold: Option<Hold>,
     due: Timestamp,
     /// The entries before this offset may leave the disk.
     removable: u64,
@@ -82,10 +83,12 @@ impl Sealer {
         let is_due = |(&stream, contents): (&StreamId, &Contents)| {
             let progress = self.streams.entry(stream).or_default();
             let is_redefined = progress.definition != contents.definition;
-            (is_redefined || progress.due <= now || progress.end != contents.end).then(|| {
-                (progress.definition, progress.end) = (contents.definition.clone(), contents.end);
-                (stream, is_redefined || progress.due <= now, is_redefined)
-            })
+            (is_redefined || progress.due <= now || (progress.end, progress.hold) != (contents.end, contents.hold))
+                .then(|| {
+                    (progress.definition, progress.end, progress.hold) =
+                        (contents.definition.clone(), contents.end, contents.hold);
+                    (stream, is_redefined || progress.due <= now, is_redefined)
+                })
         };
         let due = Vec::from_iter(self.catalog.lock().iter().filter_map(is_due));
         for &(stream, by_age, is_redefined) in &due {
@@ -135,7 +138,8 @@ impl Sealer {
         }
     }
 
-    /// The first offset from `first` on with which the stream keeps to `limits`. Its last file or run always stays.
+    /// The first offset from `first` on with which the stream keeps to `limits`, as far as its hold allows. Its last file
+    /// or run always stays.
     fn first_within(
         &mut self,
         stream: StreamId,
@@ -146,12 +150,14 @@ impl Sealer {
     ) -> u64 {
         let oldest = now.map(|now| Start::Time(Timestamp(now.0.saturating_sub(limits.keep))));
         let found = oldest.map_or(Ok(first), |oldest| self.reader.seek_from(stream, oldest, first));
-        let first = found.map_err(|cause| *failure = Some(cause)).unwrap_or(first);
+        let by_age = found.map_err(|cause| *failure = Some(cause)).unwrap_or(first);
         let (streams, mut size, mut later) = (self.catalog.lock(), 0, None);
+        let hold = streams[&stream].hold.map(|hold| Hold { from: hold.from.max(first), ..hold });
+        let first = hold.map_or(by_age, |hold| hold.from.min(by_age));
         for (offset, length) in streams[&stream].parts_from(first).rev() {
             size += length;
             if let Some(later) = later.filter(|_| size > limits.max_size) {
-                return later;
+                return hold.filter(|hold| hold.is_firm).map_or(later, |hold| hold.from.min(later));
             }
             later = Some(offset);
         }
@@ -171,7 +177,12 @@ impl Sealer {
         let expired = self.catalog.lock().iter().find_map(next_start);
         match expired {
             Some((stream, start)) => self.move_start(stream, start).map(|()| true),
-            None => Ok(self.is_over_ceiling(stored, now)? && self.make_room(Some(now))?.is_some()),
+            None => {
+                let is_over = self.is_over_ceiling(stored, now)?;
+                let has_removed = is_over && self.make_room(Some(now))?.is_some();
+                self.catalog.lock().values_mut().for_each(|it| it.is_out_of_disk = is_over && !has_removed);
+                Ok(has_removed)
+            }
         }
     }
 
@@ -195,12 +206,18 @@ impl Sealer {
         Ok(of_streams > 0 && self.ceiling.is_some_and(|(ceiling, _)| total > ceiling))
     }
 
-    /// Removes the oldest file of the largest stream that is configured, if there is one, and returns its length.
+    /// Removes the oldest file of the largest stream that is configured, if there is one, and returns its length. A file
+    /// that a sink needs goes last, and never if it is held firmly.
     fn make_room(&mut self, now: Option<Timestamp>) -> Result<Option<u64>> {
         let largest = {
             let streams = self.catalog.lock();
             let configured = streams.iter().filter(|(_, contents)| contents.definition.limits.is_some());
-            let largest = configured.max_by_key(|(_, it)| it.layout.files.iter().map(|file| file.length).sum::<u64>());
+            let hold_on_oldest = |it: &Contents| it.hold.filter(|hold| it.layout.files[0].end > hold.from);
+            let largest = configured
+                .filter(|(_, it)| !it.layout.files.is_empty() && hold_on_oldest(it).is_none_or(|hold| !hold.is_firm))
+                .max_by_key(|(_, it)| {
+                    (hold_on_oldest(it).is_none(), it.layout.files.iter().map(|file| file.length).sum::<u64>())
+                });
             largest.and_then(|(&stream, it)| Some((stream, it.definition.name.clone(), *it.layout.files.first()?)))
         };
         let Some((stream, name, file)) = largest else { return Ok(None) };

@@ -5,8 +5,10 @@ use fastrand::Rng;
 use super::format::{assert_holds_the_history as assert_holds_the_first_release, fixture, fixture_of};
 use super::streams::{STREAM, UNLIMITED, definition};
 use super::*;
+use crate::auth::{Principal, StoredPrincipal};
 use crate::broker::journal::{
-    DeadLetter, DiscardedEntries, Gap, PageItem, Selection, Start, StreamDefinition, StreamEntry, StreamQuery, Sweep,
+    Batch, BrokerStart, DeadLetter, DelayedRef, DiscardedEntries, Gap, PageItem, RepeatGuard, Selection, Start,
+    StreamDefinition, StreamEntry, StreamQuery, Sweep,
 };
 use crate::broker::recovered::StoredExchange;
 use crate::mqtt::{PacketId, SubscriptionOptions};
@@ -52,6 +54,25 @@ fn the_store_of_the_first_release_gets_a_stream_through_a_power_cut_at_any_point
         if is_finished {
             return assert!(disk.names().iter().any(|name| name.ends_with(".blocks")), "the run is too short");
         }
+    }
+}
+
+#[test]
+fn an_atomic_write_that_is_cut_at_any_byte_leaves_nothing() {
+    let mut rig = Rig::with_queue(1);
+    rig.commit();
+    let start = rig.log_end();
+    (1..4).for_each(|number| _ = rig.publish(&[1], number));
+    rig.journal.submit(&mut Batch { is_atomic: true, ..Batch::default() }, Urgency::Now);
+    rig.commit();
+    let (end, name) = (rig.log_end(), open_log(&rig.disk));
+    for length in start..=end {
+        let cut = altered(&rig.disk, |files| files.get_mut(&name).unwrap().truncate(length));
+        assert_eq!(
+            Rig::open(&cut).unwrap().queued(1),
+            Vec::from_iter(0..if length == end { 4 } else { 1 }),
+            "{length}"
+        );
     }
 }
 
@@ -106,6 +127,24 @@ fn write_every_kind(rig: &Rig, number: u64) {
     let (recipients, streams) = (Default::default(), [LETTERS].into_iter().collect());
     rig.append(&Record::Streamed { repeat_guard: None, request: None, recipients, streams, entry });
     rig.append(&Record::Requeued { offsets: number - 1..number, first: 0 });
+
+    // One of two delayed messages has been dealt with, and these records are an atomic write.
+    let mut batch = Batch { is_atomic: true, ..Batch::default() };
+    for id in [2 * number - 1, 2 * number] {
+        let principal = StoredPrincipal::of(&Principal::internal("listener"));
+        let delayed =
+            DelayedRef { due: Timestamp(100 - id), publisher: "p", principal, message: message("t", b"later") };
+        batch.push(&Record::Delayed { repeat_guard: None, id, delayed: delayed.into() });
+    }
+    batch.push(&Record::RepeatGuard(RepeatGuard::Delayed { id: 2 * number }));
+    let name = &format!("sink-{number}");
+    batch.push(&Record::Sink { name, state: sink(20).into() });
+    batch.push(&Record::SinkProgress { name, next: 30 });
+    rig.journal.submit(&mut batch, Urgency::Now);
+}
+
+fn sink(next: u64) -> StoredSink {
+    StoredSink { id: u128::MAX, stream: STREAM, next, starts: vec![BrokerStart { id: 7, end: 20 }] }
 }
 
 fn assert_holds_the_history(rig: &mut Rig) {
@@ -115,6 +154,10 @@ fn assert_holds_the_history(rig: &mut Rig) {
     );
     assert_eq!(rig.read(Start::Offset(20), Some("meters/25/#")).0, [25]);
     assert_eq!((rig.streams[&STREAM].definition.limits, rig.streams[&STREAM].end), (Some(UNLIMITED), 60));
+    let delayed = rig.delayed.iter().map(|(id, delayed)| (id, delayed.due, delayed.message.view().payload));
+    assert_eq!(Vec::from_iter(delayed), [(3, Timestamp(97), &b"later"[..]), (1, Timestamp(99), b"later")]);
+    assert_eq!(rig.delayed.last_id(), 4);
+    assert_eq!(rig.sinks, [("sink-1".into(), sink(30)), ("sink-2".into(), sink(30))].into());
     assert_eq!(rig.sessions.len(), 2);
     for session in &rig.sessions {
         assert_eq!(session.replays, [(FILTER.into(), (STREAM, Start::Offset(26)))]);

@@ -18,9 +18,10 @@ use parking_lot::RwLock;
 
 use crate::base::{Budget, Timestamp};
 use crate::broker::dead_letters::DeadLetterState;
+use crate::broker::delayed::DelayedSet;
 use crate::broker::journal::{
-    Amount, Description, Fetch, Fetched, Journal, Lsn, Recipient, Record, SessionId, Step, StoredRange, StreamId,
-    Urgency, Wanted, record,
+    Amount, Description, Fetch, Fetched, Journal, Lsn, Recipient, Record, SessionId, Step, StoredRange, StoredSink,
+    StreamId, Urgency, Wanted, record,
 };
 use crate::broker::recovered::{Recovered, StoredGroup, StoredSession, StoredStream};
 use crate::broker::retained::Retained;
@@ -47,6 +48,8 @@ struct Rig {
     groups: Vec<StoredGroup>,
     streams: BTreeMap<StreamId, StoredStream>,
     dead_letters: DeadLetterState,
+    delayed: DelayedSet,
+    sinks: BTreeMap<String, StoredSink>,
     stream_files: Streams,
 }
 
@@ -70,8 +73,20 @@ impl Rig {
     fn open_with(disk: &FakeDisk, settings: &Storage, wall: Timestamp, segment: u64) -> Result<Self> {
         let budget = Budget::new(MEMORY as u64);
         let (store, recovered) = open_on(Arc::new(disk.clone()), settings, &budget, wall, segment)?;
-        let Recovered { last, now, next_session, retained, requests, sessions, groups, streams, dead_letters, .. } =
-            recovered;
+        let Recovered {
+            last,
+            now,
+            next_session,
+            retained,
+            requests,
+            sessions,
+            groups,
+            streams,
+            dead_letters,
+            delayed,
+            sinks,
+            ..
+        } = recovered;
         let stream_files = store.streams.clone();
         let (journal, retained) = (Arc::new(Journal::new(last, u64::MAX)), Arc::new(RwLock::new(retained)));
         let (writer, archive) = store.start(journal.clone(), retained.clone(), now)?;
@@ -90,6 +105,8 @@ impl Rig {
             groups,
             streams,
             dead_letters,
+            delayed,
+            sinks,
             stream_files,
         })
     }

@@ -1,0 +1,100 @@
+//! How the sinks are doing.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::admin::error::ApiError;
+use crate::admin::state::{AdminState, blocking};
+use crate::config::Overflow;
+use crate::observe::Discard;
+use crate::sink::{Failure, Sink, State};
+use crate::storage::local::Streams;
+
+/// Its counts are since the start.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SinkStatus {
+    pub name: String,
+    pub stream: String,
+    /// Its URL, without the parts that may be secret.
+    pub destination: String,
+    /// `starting`, `running`, `retrying` while the destination is away, or `stopped` until an operator mends a fault.
+    pub state: String,
+    /// The offset that it goes on from.
+    pub offset: u64,
+    /// The messages of the stream that it has yet to get to, whether it selects them or not.
+    pub lag_messages: u64,
+    /// The age of the oldest of them.
+    pub lag_seconds: u64,
+    /// What they take of the stream's `max_size`.
+    pub lag_bytes: u64,
+    pub max_size_bytes: u64,
+    pub written: u64,
+    /// The messages that it has given up. They are dead letters, if those are on.
+    pub rejected: u64,
+    /// The messages that left the stream before it got to them.
+    pub missed: u64,
+    /// The attempts that have failed for another cause than a message.
+    pub errors: u64,
+    pub last_error: Option<String>,
+    pub last_error_at: Option<String>,
+}
+
+impl SinkStatus {
+    /// The words with which a destination has refused a message may quote it, and are given only if the caller `may_read`.
+    pub async fn all(admin: &AdminState, may_read: bool) -> Result<Vec<Self>, ApiError> {
+        let (sinks, mut all) = (admin.handles.sinks.all(), Vec::new());
+        for (sink, files) in sinks.iter().zip(admin.handles.streams.iter().cycle()) {
+            all.push(Self::of(sink, files, may_read, admin).await?);
+        }
+        Ok(all)
+    }
+
+    async fn of(sink: &Sink, files: &Streams, may_read: bool, admin: &AdminState) -> Result<Self, ApiError> {
+        let (Sink { setup, cursor, progress }, clock) = (sink, admin.wall_clock());
+        let (progress, stream) = (progress.lock().clone(), cursor.stored().0.stream);
+        let (offsets, mut reader) = (files.catalog.offsets(stream), files.reader());
+        let first = progress.position.max(offsets.start);
+        let oldest = match first < offsets.end {
+            true => blocking(move || reader.time_at(stream, first)).await?.ok().flatten(),
+            false => None,
+        };
+        let limits = admin.broker().router.streams.get(stream).and_then(|stream| stream.definition().limits);
+        let (at, last_error) = progress.last_failure.unzip();
+        Ok(Self {
+            name: cursor.name.to_string(),
+            stream: setup.settings.stream.clone(),
+            destination: setup.url.to_string(),
+            state: progress.state.name().into(),
+            offset: progress.position,
+            lag_messages: offsets.end.saturating_sub(first),
+            lag_seconds: oldest.map_or(0, |(received, _)| clock.age(received)),
+            lag_bytes: files.catalog.size_from(stream, first),
+            max_size_bytes: limits.map_or(0, |limits| limits.max_size),
+            written: progress.written,
+            rejected: cursor.discarded(Discard::Rejected),
+            missed: cursor.discarded(Discard::Overtaken) + cursor.discarded(Discard::Missing),
+            errors: progress.errors,
+            last_error: last_error.map(|failure| match failure {
+                Failure::Refused(_) if !may_read => "a message was rejected; `darter sinks` has the cause".into(),
+                failure => failure.to_string(),
+            }),
+            last_error_at: at.map(|at| clock.time(at)),
+        })
+    }
+
+    /// What an operator has to see to, if anything.
+    pub fn warning(&self, overflow: Overflow) -> Option<String> {
+        let Self { name, stream, lag_bytes, max_size_bytes, .. } = self;
+        if lag_bytes.saturating_mul(2) >= *max_size_bytes && *lag_bytes > 0 {
+            let outcome = if overflow == Overflow::Refuse { "publishers are refused" } else { "the oldest are lost" };
+            let [lag, limit] = [*lag_bytes, *max_size_bytes].map(ByteSize);
+            Some(format!(
+                "the sink {name} has yet to write {lag} of the {limit} that {stream} holds; when that is full, {outcome}"
+            ))
+        } else {
+            (self.state == State::Stopped.name())
+                .then(|| format!("the sink {name} has stopped; `darter sinks` has the cause"))
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Taking a message for `$delayed/SECONDS/TOPIC`, which goes through the pipeline again when it is due.
+
+use super::checks::{authorize, validate};
+use super::origin::{Publication, Published, Refusal};
+use super::processing::check_schemas_ahead;
+use crate::auth::{Denial, StoredPrincipal};
+use crate::broker::journal::DelayedRef;
+use crate::broker::queue::QuotaExceeded;
+use crate::broker::routing::TrieReader;
+use crate::broker::turn::Turn;
+use crate::config;
+use crate::mqtt::{BadDelay, DelayedTopic, MessageRef, QoS};
+
+/// The publisher hears now of what is sure to stop the message later.
+#[cold]
+pub(super) fn delay(
+    publication: Publication<'_>,
+    (DelayedTopic { delay, topic }, limits): (DelayedTopic<'_>, config::Delayed),
+    hook_answer: Option<Box<Result<(), Denial>>>,
+    trie: &TrieReader<'_>,
+    turn: &mut Turn<'_>,
+) -> Result<Published, Refusal> {
+    let message = MessageRef { topic: topic.as_bytes(), ..*publication.message };
+    let real @ Publication { publisher, repeat_guard, .. } = Publication { message: &message, ..publication };
+    if delay > limits.max_delay {
+        return Err(BadDelay::TooLong.into());
+    }
+    validate(real, turn)?;
+    authorize(real, hook_answer)?;
+    check_schemas_ahead(real, trie, turn)?;
+    let principal = StoredPrincipal::of(&publisher.principal());
+    if !real.fits_store(message.size() + publisher.client_id.len() + principal.size(), turn) {
+        return Err(QuotaExceeded::Store.into());
+    }
+    let delayed = DelayedRef { due: turn.now + delay, publisher: &publisher.client_id, principal, message };
+    let id = trie.router.delayed.add(delayed, repeat_guard, limits, turn).ok_or(QuotaExceeded::Delayed)?;
+    if message.qos != QoS::AtMostOnce {
+        turn.require_commit();
+    }
+    Ok(Published { matched: true, duplicate: false, delayed_id: id.try_into().ok() })
+}

@@ -1,0 +1,30 @@
+//! The `[delayed]` table.
+
+use std::time::Duration;
+
+use bytesize::{KIB, MIB};
+
+use super::problem::ConfigFault;
+use super::table::Table;
+use super::value::{MAX_COUNT, MAX_SIZE, count, duration, size};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Delayed {
+    pub max_messages: usize,
+    pub max_size: u64,
+    pub max_delay: Duration,
+}
+
+impl Delayed {
+    pub(super) fn read(root: &mut Table) -> Option<Self> {
+        if root.has("delayed") && root.has("cluster") {
+            root.fault("delayed", ConfigFault::NotInCluster("delayed"));
+        }
+        let delays = Duration::from_secs(1)..=Duration::from_secs(u32::MAX.into());
+        root.table("delayed", |table| Self {
+            max_messages: table.get("max_messages", count(1..=MAX_COUNT)).unwrap_or(100_000),
+            max_size: table.get("max_size", size(KIB..=MAX_SIZE)).unwrap_or(64 * MIB),
+            max_delay: table.get("max_delay", duration(delays)).unwrap_or(Duration::from_hours(366 * 24)),
+        })
+    }
+}

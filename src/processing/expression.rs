@@ -1,0 +1,175 @@
+//! Expressions in the Common Expression Language.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use cel::common::ast::{Expr, LiteralValue};
+use cel::{ExecutionError, IdedExpr, Value};
+
+use super::datum::Datum;
+use super::functions::{ENVIRONMENT, ROOT, STEPS_LEFT};
+use super::input::NotJson;
+pub use super::rewrite::BadExpression;
+use super::rewrite::Rewriter;
+use super::scope::{Names, Scope};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expression {
+    pub text: Arc<str>,
+    /// What it gives, if that is plain without a message.
+    pub kind: Option<ValueKind>,
+    parsed: Arc<IdedExpr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueKind {
+    Bool,
+    Number,
+    /// It may still spell a number or a time.
+    Text,
+    Topic,
+    Bytes,
+    Time,
+    Map,
+    List,
+}
+
+/// No text here has a value from the message, since operators who may not read messages see them.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EvaluationError {
+    #[error(transparent)]
+    NotJson(NotJson),
+    #[error("the payload is not UTF-8 text")]
+    NotText,
+    #[error("there is no field {0:.100}")]
+    Missing(Arc<String>),
+    #[error("a list has no item at the index")]
+    Index,
+    #[error("{0} does not take {1}")]
+    Types(String, String),
+    #[error("{0}() does not take the value that it was given")]
+    Argument(String),
+    #[error("it divides by zero")]
+    DivisionByZero,
+    #[error("its loops take more than {MAX_STEPS} steps")]
+    TooCostly,
+    #[error("it is neither true nor false")]
+    NotCondition,
+    #[error("a value has the wrong type or is out of range")]
+    Other,
+}
+
+impl Expression {
+    pub fn new(text: &str, names: &Names) -> Result<Self, BadExpression> {
+        if text.len() > MAX_LENGTH {
+            return Err(BadExpression::TooLong(MAX_LENGTH));
+        }
+        let parser = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH).enable_ident_escape_syntax(true);
+        let mut parsed = parser.parse(text).map_err(|errors| {
+            let describe = |error: &cel::ParseError| {
+                // The rest lists every token of the grammar.
+                let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();
+                let line =
+                    if text.trim_end().contains('\n') { format!("its line {}, ", error.pos.0) } else { String::new() };
+                format!("{line}column {}: {}", error.pos.1, cause.unwrap_or_default().replace("<EOF>", "the end"))
+            };
+            BadExpression::Syntax(errors.errors.first().map(describe).unwrap_or_default())
+        })?;
+        let kind = kind_of(&parsed.expr, names);
+        Rewriter::new(names).visit(&mut parsed)?;
+        Ok(Self { text: text.into(), kind, parsed: parsed.into() })
+    }
+
+    pub fn condition(text: &str, names: &Names) -> Result<Self, BadExpression> {
+        let is_condition = |expression: &Self| expression.kind.is_none_or(|kind| kind == ValueKind::Bool);
+        Some(Self::new(text, names)?).filter(is_condition).ok_or(BadExpression::NotCondition)
+    }
+
+    /// Hands `take` the result.
+    pub fn evaluate<T>(&self, scope: &Scope<'_>, take: impl FnOnce(Datum<'_>) -> T) -> Result<T, EvaluationError> {
+        let mut context = ROOT.new_inner_scope();
+        context.set_variable_resolver(scope);
+        STEPS_LEFT.set(MAX_STEPS);
+        // The library changes nothing that outlives this call, so a fault in it need not stop the broker.
+        let result = catch_unwind(AssertUnwindSafe(|| Value::resolve_val(&self.parsed, &context)));
+        scope.input.add_steps(4 * (1 + MAX_STEPS - STEPS_LEFT.get()));
+        match result {
+            Ok(Ok(value)) => Ok(take(Datum::of(value.as_ref()))),
+            Ok(Err(error)) => Err(EvaluationError::of(error, scope)),
+            Err(_) => Err(EvaluationError::Other),
+        }
+    }
+
+    /// Like [`Self::evaluate`], with null if a field or an item is missing.
+    pub fn evaluate_or_null<T>(
+        &self,
+        scope: &Scope<'_>,
+        mut take: impl FnMut(Datum<'_>) -> T,
+    ) -> Result<T, EvaluationError> {
+        match self.evaluate(scope, &mut take) {
+            Err(EvaluationError::Missing(_) | EvaluationError::Index) => Ok(take(Datum::Null)),
+            result => result,
+        }
+    }
+
+    pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, EvaluationError> {
+        let as_bool = |datum: Datum<'_>| if let Datum::Bool(value) = datum { Some(value) } else { None };
+        self.evaluate(scope, as_bool)?.ok_or(EvaluationError::NotCondition)
+    }
+}
+
+impl EvaluationError {
+    #[cold]
+    fn of(error: ExecutionError, scope: &Scope<'_>) -> Self {
+        match error {
+            ExecutionError::UndeclaredReference(name) if *name == "text" => Self::NotText,
+            ExecutionError::UndeclaredReference(name) if *name == "payload" => {
+                scope.input.json().err().cloned().map_or(Self::Other, Self::NotJson)
+            }
+            ExecutionError::NoSuchKey(name) => Self::Missing(name),
+            ExecutionError::IndexOutOfBounds(_) => Self::Index,
+            ExecutionError::NoSuchOverload(overload) => {
+                let function = overload.function().trim_start_matches('@').replace('_', "");
+                Self::Types(function, overload.argument_types().join(" and "))
+            }
+            ExecutionError::FunctionError { function, .. } => Self::Argument(function),
+            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => Self::DivisionByZero,
+            ExecutionError::Interrupted => Self::TooCostly,
+            _ => Self::Other,
+        }
+    }
+}
+
+fn kind_of(parsed: &Expr, names: &Names) -> Option<ValueKind> {
+    Some(match parsed {
+        Expr::Ident(name) if names.is_bound(name) => ValueKind::Text,
+        Expr::Ident(name) => match &**name {
+            "retain" => ValueKind::Bool,
+            "qos" | "offset" => ValueKind::Number,
+            "text" | "client" | "user" => ValueKind::Text,
+            "topic" => ValueKind::Topic,
+            "binary" => ValueKind::Bytes,
+            "received" => ValueKind::Time,
+            "properties" => ValueKind::Map,
+            _ => return None,
+        },
+        Expr::Call(call) => match &*call.func_name {
+            "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_" | "_&&_" | "_||_" | "!_" | "bool" => ValueKind::Bool,
+            "_*_" | "_/_" | "_%_" | "int" | "uint" | "double" | "size" => ValueKind::Number,
+            "string" => ValueKind::Text,
+            "timestamp" | "timestampSeconds" | "timestampMillis" => ValueKind::Time,
+            _ => return None,
+        },
+        Expr::Literal(LiteralValue::Boolean(_)) => ValueKind::Bool,
+        Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_) | LiteralValue::Double(_)) => ValueKind::Number,
+        Expr::Literal(LiteralValue::String(_)) => ValueKind::Text,
+        Expr::Map(_) => ValueKind::Map,
+        Expr::List(_) => ValueKind::List,
+        _ => return None,
+    })
+}
+
+const MAX_LENGTH: usize = 16 * 1024;
+/// It keeps parsing and evaluation within a thread's stack.
+const MAX_DEPTH: u16 = 64;
+const MAX_STEPS: usize = 250_000;
