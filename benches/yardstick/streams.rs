@@ -6,14 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant, SystemTime};
 
-use fastrand::Rng;
-
 use crate::broker::{Broker, SYNC_ALWAYS};
 use crate::client::{Client, PUBACK, PUBLISH, split_publish};
 use crate::figures::Figures;
 use crate::jetstream::NatsClient;
 use crate::kind::Kind;
 use crate::process;
+use crate::readings::{DEVICES, Readings, Size, number_of};
 
 /// The publishers of `durable`, each with a window of messages that await their acknowledgement.
 pub fn publish(broker: &mut Broker) -> Figures {
@@ -145,9 +144,19 @@ fn acknowledgement_microseconds(broker: &Broker) -> Vec<f64> {
 
 /// Publishes numbered readings from the devices in turn, and waits until most are sealed. Returns the bytes of their payloads,
 /// and how long publishing took.
-fn fill(broker: &Broker, count: usize, size: Size) -> (usize, Duration) {
-    const BATCH: usize = 1000;
+pub fn fill(broker: &Broker, count: usize, size: Size) -> (usize, Duration) {
     let start = Instant::now();
+    let (bytes, publishing) = (publish_readings(broker, count, size), start.elapsed());
+    while broker.kind == Kind::Darter && broker.sealed().1 + OPEN_LOG < count {
+        sleep(Duration::from_millis(100));
+    }
+    sleep(Duration::from_secs(2));
+    (bytes, publishing)
+}
+
+/// At QoS 1, with up to 2,000 unacknowledged. Returns the bytes of their payloads.
+pub fn publish_readings(broker: &Broker, count: usize, size: Size) -> usize {
+    const BATCH: usize = 1000;
     let (mut publisher, mut readings, mut bytes) = (Publisher::connect(broker, 0), Readings::new(size), 0);
     for number in 0..count {
         let payload = readings.payload(number);
@@ -159,12 +168,7 @@ fn fill(broker: &Broker, count: usize, size: Size) -> (usize, Duration) {
         }
     }
     publisher.await_acknowledgements(BATCH);
-    let publishing = start.elapsed();
-    while broker.kind == Kind::Darter && broker.sealed().1 + OPEN_LOG < count {
-        sleep(Duration::from_millis(100));
-    }
-    sleep(Duration::from_secs(2));
-    (bytes, publishing)
+    bytes
 }
 
 /// Hands `each` the first `count` payloads of a replay with this `FROM/FILTER`.
@@ -226,76 +230,18 @@ impl Publisher {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Size {
-    /// 64 bytes.
-    Small,
-    /// About 200.
-    Typical,
-}
-
-/// JSON with a sequence number and random measurements.
-struct Readings {
-    size: Size,
-    rng: Rng,
-    text: Vec<u8>,
-}
-
-impl Readings {
-    fn new(size: Size) -> Self {
-        Self { size, rng: Rng::with_seed(1), text: Vec::new() }
-    }
-
-    fn payload(&mut self, number: usize) -> &[u8] {
-        let Self { size, rng, text } = self;
-        text.clear();
-        write!(
-            text,
-            r#"{{"seq":{},"watts":{},"volts":{}"#,
-            FIRST_NUMBER + number,
-            rng.u16(1000..9999),
-            rng.u16(220..240)
-        )
-        .unwrap();
-        if *size == Size::Small {
-            text.extend(br#","state":"running"}"#);
-            return text;
-        }
-        let (device, round) = (number % DEVICES, number / DEVICES);
-        let (time, energy) = (1_772_352_000_000 + number * 17 / 10, (device * 7919) % 90_000 + round / 100);
-        write!(
-            text,
-            r#".{},"meter":"m-{device:05}","time":{time},"energy_kwh":{energy}.{:03}"#,
-            rng.u8(..10),
-            rng.u16(..1000)
-        )
-        .unwrap();
-        write!(text, r#","amps":{}.{:02},"hertz":49.{}"#, rng.u8(..40), rng.u8(..100), rng.u8(90..100)).unwrap();
-        write!(text, r#","temperature":{}.{},"rssi":-{}"#, rng.u8(15..35), rng.u8(..10), rng.u8(40..95)).unwrap();
-        text.extend(br#","firmware":"2.4.1","state":"ok"}"#);
-        text
-    }
-}
-
-fn number_of(payload: &[u8]) -> usize {
-    payload[7..17].iter().fold(0, |number, digit| 10 * number + usize::from(digit - b'0')) - FIRST_NUMBER
-}
-
-fn rates(count: usize, start: Instant, cpu_seconds: f64) -> Figures {
+pub fn rates(count: usize, start: Instant, cpu_seconds: f64) -> Figures {
     vec![
         ("per_second", count as f64 / start.elapsed().as_secs_f64()),
         ("per_cpu_second", count as f64 / cpu_seconds.max(0.01)),
     ]
 }
 
-fn seconds(work: impl FnOnce()) -> f64 {
+pub fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
 }
 
-const DEVICES: usize = 10_000;
-/// So that all have ten digits.
-const FIRST_NUMBER: usize = 1_000_000_000;
 /// More messages than the open log holds.
 const OPEN_LOG: usize = 140_000;

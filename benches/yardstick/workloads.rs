@@ -5,7 +5,9 @@ use crate::broker::Broker;
 use crate::figures::Figures;
 use crate::kind::Kind;
 use crate::traffic::{Shape, run};
-use crate::{bridge, cluster, costs, directory, footprint, growth, hostile, logins, soak, store, streams};
+use crate::{
+    bridge, cluster, costs, directory, footprint, growth, hostile, logins, rules, sinks, soak, store, streams,
+};
 
 pub struct Workload {
     pub name: &'static str,
@@ -42,7 +44,7 @@ fn pairs(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 91] = [
+pub const WORKLOADS: [Workload; 96] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -90,6 +92,11 @@ pub const WORKLOADS: [Workload; 91] = [
     Workload::new("stream-50m", streams::large, "stream=1 messages=50000000 alone=1").by("peak_mib"),
     Workload::new("stream-readers", streams::beside_readers, "stream=1 messages=3000000 readers=10 alone=1")
         .by("p99_ratio"),
+    Workload::new("rules", rules::matched, "messages=1500000 alone=1"),
+    Workload::new("rules-unmatched", rules::unmatched, "rules=1000 clients=100 window=64 qos=1 alone=1"),
+    Workload::new("sink-postgres", sinks::postgres, "stream=1 messages=1000000 alone=1").by("per_second"),
+    Workload::new("sink-backlog-1m", sinks::backlog, "stream=1 messages=1000000 alone=1").by("peak_mib"),
+    Workload::new("sink-backlog-10m", sinks::backlog, "stream=1 messages=10000000 alone=1").by("peak_mib"),
     Workload::new("subscriptions-100k", growth::subscriptions, "count=100000 alone=1").by("bytes_each"),
     Workload::new("subscriptions-1m", growth::subscriptions, "count=1000000 alone=1").by("bytes_each"),
     Workload::new("retained-100k", growth::retained, "count=100000 alone=1").by("bytes_each"),
