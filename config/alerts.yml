@@ -57,3 +57,18 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations: { summary: "A reader of {{ $labels.stream }} is near its oldest messages. `darter streams` names it." }
+      - alert: DarterSinkCannotWrite
+        expr: darter_sink_up == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "The sink {{ $labels.sink }} writes nothing. `darter sinks` has the cause." }
+      - alert: DarterSinkRunsOutOfRoom
+        expr: darter_sink_lag_bytes / darter_sink_limit_bytes > 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "What {{ $labels.sink }} has yet to write fills half of its stream's max_size." }
+      - alert: DarterRuleFails
+        expr: rate(darter_rule_failed_total[10m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "The rule {{ $labels.rule }} keeps failing. `darter rules` has the cause." }

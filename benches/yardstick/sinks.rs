@@ -71,7 +71,7 @@ pub fn backlog(broker: &mut Broker) -> Figures {
 
 /// Adds the sink, and returns the seconds until the database has the whole stream.
 fn drain(broker: &Broker, database: &Database, count: usize) -> f64 {
-    let mut settings = fs::OpenOptions::new().append(true).open(broker.path("darter.toml")).unwrap();
+    let mut settings = fs::OpenOptions::new().append(true).open(broker.path("broker.conf")).unwrap();
     writeln!(settings, "{SINK}url = '{}'", database.url()).unwrap();
     let seconds = seconds(|| {
         broker.command("reload");

@@ -54,11 +54,9 @@ impl Collector for Scrape {
             encode_each(&mut encoder, &SINK_METRICS, "sink", status.sinks.iter().map(|it| (&*it.name, it)))?;
         }
         for (kind, metrics) in [("schema", &SCHEMA_METRICS[..]), ("rule", &RULE_METRICS)] {
-            // The encoder escapes nothing, and a schema may be named by its filters.
-            let escape = |name: &str| name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let named = Vec::from_iter(rules.iter().filter(|it| it.kind == kind).map(|it| (escape(&it.name), it)));
-            if !named.is_empty() {
-                encode_each(&mut encoder, metrics, kind, named.iter().map(|(name, it)| (&**name, *it)))?;
+            let named = rules.iter().filter(|it| it.kind == kind).map(|it| (&*it.name, it));
+            if named.clone().next().is_some() {
+                encode_each(&mut encoder, metrics, kind, named)?;
             }
         }
         if let Some(delayed) = &status.delayed {

@@ -63,13 +63,21 @@ impl StoredPrincipal {
         postcard::experimental::serialized_size(self).unwrap_or(0)
     }
 
-    /// The client's rights as they are now, with the cause if it has lost them all.
-    pub(crate) fn renew(&self, client_id: &str, policies: &ListenerPolicies) -> Renewal {
-        let identity = Identity::stored(self.owner.as_deref(), self.login.as_deref());
-        let principal = Principal::restored(identity, client_id, &self.listener, policies);
-        let is_gone = self.was_listed && !principal.listener_policy.has_no_listener && !Self::of(&principal).was_listed;
-        let revoked = if is_gone { Some(Denial::NotInEither) } else { principal.check_directory(client_id).err() };
-        Renewal { principal, revoked }
+    /// The client's rights as they are now, with the cause if it has lost them all. If its listener is gone, they are those
+    /// of one that does not let it write `topic`, if there is any.
+    pub(crate) fn renew(&self, client_id: &str, topic: &[u8], policies: &ListenerPolicies) -> Renewal {
+        let renew_for = |listener: &str| {
+            let identity = Identity::stored(self.owner.as_deref(), self.login.as_deref());
+            let principal = Principal::restored(identity, client_id, listener, policies);
+            let is_gone = self.was_listed && !Self::of(&principal).was_listed;
+            let revoked = if is_gone { Some(Denial::NotInEither) } else { principal.check_directory(client_id).err() };
+            Renewal { principal, revoked }
+        };
+        // The name of a publisher within the broker starts with $, as no listener's does.
+        let is_removed = policies.named(&self.listener).is_none() && !self.listener.starts_with('$');
+        let all = policies.0.iter().filter(|_| is_removed).map(|policy| renew_for(&policy.name));
+        let strictest = all.min_by_key(|it| it.revoked.is_none() && it.principal.rights.allows(Access::Write, topic));
+        strictest.unwrap_or_else(|| renew_for(&self.listener))
     }
 }
 

@@ -58,7 +58,7 @@ fn migrate(config: &Config, options: &Options) -> Exit {
     };
     match cluster::migrate(&plan, &config.storage) {
         Ok(counts) if options.json => print_result(json!(counts), Exit::Success),
-        Ok(Migrated { sessions, queued, retained, users, streams_left }) => {
+        Ok(Migrated { sessions, queued, retained, users, streams_left, delayed_left }) => {
             let name = &plan.settings.name;
             let counts = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
             let mut text = format!("copied into the cluster {name}; the store itself is as it was\n{counts}");
@@ -69,6 +69,7 @@ fn migrate(config: &Config, options: &Options) -> Exit {
                     streams_left.join(", ")
                 );
             }
+            text.extend(delayed_left.map(|count| format!("\na cluster delays no messages, so {count} stay behind")));
             print_result(text, Exit::Success)
         }
         Err(error) if options.json => print_result(json!({ "error": error.to_string() }), Exit::Failure),

@@ -20,11 +20,11 @@ impl Delayed {
         if root.has("delayed") && root.has("cluster") {
             root.fault("delayed", ConfigFault::NotInCluster("delayed"));
         }
-        let delays = Duration::from_secs(1)..=Duration::from_secs(u32::MAX.into());
+        let delays = Duration::from_secs(1)..=Duration::from_hours(10 * 8766);
         root.table("delayed", |table| Self {
             max_messages: table.get("max_messages", count(1..=MAX_COUNT)).unwrap_or(100_000),
             max_size: table.get("max_size", size(KIB..=MAX_SIZE)).unwrap_or(64 * MIB),
-            max_delay: table.get("max_delay", duration(delays)).unwrap_or(Duration::from_hours(366 * 24)),
+            max_delay: table.get("max_delay", duration(delays)).unwrap_or(Duration::from_hours(500 * 24)),
         })
     }
 }

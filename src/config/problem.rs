@@ -170,6 +170,8 @@ pub(crate) enum Warning {
     RuleLoop,
     #[error("the sink's filter matches nothing that its stream takes")]
     SinkOutsideStream,
+    #[error("a message that a sink's destination refuses is only counted and logged; add [dead_letters] to keep it")]
+    SinkWithoutDeadLetters,
     #[error("rows will cross the network unencrypted; end the URL with ?sslmode=verify-full, or ?sslmode=disable")]
     SinkInClear,
 }

@@ -69,6 +69,8 @@ impl Sink {
             root.fault("sink", ConfigFault::NotInCluster("sink"));
         } else if sinks.len() > MAX_SINKS {
             root.fault("sink", ConfigFault::TooMany("sinks", MAX_SINKS));
+        } else if !sinks.is_empty() && !root.has("dead_letters") {
+            root.warn("sink", Warning::SinkWithoutDeadLetters);
         }
         sinks
     }

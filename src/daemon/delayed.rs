@@ -53,7 +53,7 @@ async fn publish(
 ) -> Result<(), String> {
     let (Network { broker, clock, .. }, topic) = (network, delayed.message.topic());
     let policies = broker.env.settings.listener_policies.load_full();
-    let Renewal { principal, mut revoked } = delayed.principal.renew(&delayed.publisher, &policies);
+    let Renewal { principal, mut revoked } = delayed.principal.renew(&delayed.publisher, topic, &policies);
     if revoked.is_none() {
         let answer = match principal.rights.cached_answer(Access::Write, topic) {
             Some(answer) => answer,

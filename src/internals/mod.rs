@@ -6,8 +6,10 @@ mod socket;
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::ProgressBar;
 
+use crate::admin::api::TrialRequest;
 use crate::auth::Principal;
 use crate::auth::directory::{User, user_file};
 use crate::base::Timestamp;
@@ -15,11 +17,13 @@ use crate::broker::journal::SessionId;
 use crate::broker::routing::{Route, Subscriber, Subscriptions};
 use crate::broker::session::{Lifetime, PeerKind, Session};
 use crate::config::Config;
+use crate::daemon::processors;
 use crate::daemon::setup::Setup;
 use crate::mqtt::codec::{DecodeError, Flow, Frame, Framer, Packet, PublishHeader, Version};
 use crate::mqtt::{DeliveryOptions, MessageRef, QoS, ReplayFilter, SubscriptionOptions, TopicFilter, TopicName};
 use crate::net::ConnectionTask;
 use crate::observe::Happening;
+use crate::processing::Processors;
 
 pub use self::node::Node;
 pub use self::socket::Socket;
@@ -106,6 +110,14 @@ pub fn export_users(file: &[u8]) -> (Vec<String>, Vec<u8>) {
     };
     user_file::read(file, add).ok();
     (names, export)
+}
+
+/// What `darter rules try` says of a message, as JSON, if the configuration is valid.
+pub fn try_rules(config: &str, topic: &str, payload: &[u8]) -> Option<String> {
+    let config = Config::read_text(config, Path::new("/nonexistent")).ok()?;
+    let processors = processors::load(&config, &Processors::default(), &mut Vec::new());
+    let request = serde_json::json!({ "topic": topic, "payload_base64": BASE64_STANDARD.encode(payload) });
+    serde_json::to_string(&serde_json::from_value::<TrialRequest>(request).ok()?.run(&config, &processors).ok()?).ok()
 }
 
 /// Whether the files that a configuration names pass `darter check`.

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::topic::{TopicName, split_level};
+use crate::base::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DelayedTopic<'a> {
-    pub delay: Duration,
+    seconds: u64,
     /// The topic on which the message is published when it is due.
     pub topic: TopicName<'a>,
 }
@@ -35,6 +36,12 @@ impl<'a> DelayedTopic<'a> {
         Self::parse(name).and_then(Result::ok).filter(|_| are_on).map_or(name, |delayed| delayed.topic)
     }
 
+    /// How long it is to wait, if the wall clock shows `wall`.
+    pub fn delay(self, wall: Timestamp) -> Duration {
+        let seconds = Duration::from_secs(self.seconds);
+        if self.seconds < FIRST_UNIX_TIME { seconds } else { (Timestamp(0) + seconds).since(wall) }
+    }
+
     #[cold]
     fn split(rest: &'a [u8]) -> Result<Self, BadDelay> {
         let (digits, topic) = split_level(rest);
@@ -45,6 +52,9 @@ impl<'a> DelayedTopic<'a> {
         if topic.is_system() || topic.as_bytes().starts_with(Self::PREFIX.as_bytes()) {
             return Err(BadDelay::Reserved);
         }
-        Ok(Self { delay: Duration::from_secs(seconds), topic })
+        Ok(Self { seconds, topic })
     }
 }
+
+/// From so many seconds on, the number is a time and not a length of time.
+const FIRST_UNIX_TIME: u64 = 1_000_000_000;

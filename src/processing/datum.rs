@@ -8,6 +8,7 @@ use cel::common::types::{CelTimestamp, CelUInt};
 use cel::common::value::Val;
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::base::Timestamp;
 
@@ -33,8 +34,7 @@ impl<'a> Datum<'a> {
         } else if let Some(number) = value.downcast_ref::<CelInt>() {
             Self::Integer((*number.inner()).into())
         } else if let Some(&number) = value.downcast_ref::<CelDouble>().map(CelDouble::inner) {
-            let is_whole = number.fract() == 0.0 && number.abs() < MAX_EXACT;
-            if is_whole { Self::Integer((number as i64).into()) } else { Self::Float(number) }
+            Self::of_double(number)
         } else if let Some(value) = value.downcast_ref::<CelBool>() {
             Self::Bool(*value.inner())
         } else if let Some(time) = value.downcast_ref::<CelTimestamp>() {
@@ -51,6 +51,28 @@ impl<'a> Datum<'a> {
             Self::Duration(*duration.inner())
         } else {
             value.downcast_ref::<CelOptional>().and_then(CelOptional::inner).map_or(Self::Null, Self::of)
+        }
+    }
+
+    /// `None` for an array or an object.
+    pub(super) fn of_json(value: &'a Value) -> Option<Self> {
+        match value {
+            Value::Null => Some(Self::Null),
+            Value::Bool(value) => Some(Self::Bool(*value)),
+            Value::Number(number) => {
+                number.as_i128().map(Self::Integer).or_else(|| number.as_f64().map(Self::of_double))
+            }
+            Value::String(text) => Some(Self::Text(text)),
+            Value::Array(_) | Value::Object(_) => None,
+        }
+    }
+
+    fn of_double(number: f64) -> Self {
+        let whole = number as i64;
+        if whole as f64 == number && number.abs() < MAX_EXACT {
+            Self::Integer(whole.into())
+        } else {
+            Self::Float(number)
         }
     }
 
@@ -86,7 +108,10 @@ impl Serialize for Datum<'_> {
         match *self {
             Self::Null => serializer.serialize_unit(),
             Self::Bool(value) => serializer.serialize_bool(value),
-            Self::Integer(number) => serializer.serialize_i128(number),
+            Self::Integer(number) => match number.try_into() {
+                Ok(number) => serializer.serialize_i64(number),
+                Err(_) => serializer.serialize_i128(number),
+            },
             Self::Float(number) => serializer.serialize_f64(number),
             Self::Text(text) => serializer.serialize_str(text),
             Self::Bytes(_) | Self::Time(_) => serializer.collect_str(self),

@@ -19,6 +19,8 @@ pub struct Expression {
     /// What it gives, if that is plain without a message.
     pub kind: Option<ValueKind>,
     parsed: Arc<IdedExpr>,
+    /// The parts of one such as `payload.a.b`, as most columns are. It is empty for any other.
+    path: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +45,7 @@ pub enum EvaluationError {
     NotText,
     #[error("there is no field {0:.100}")]
     Missing(Arc<String>),
-    #[error("a list has no item at the index")]
+    #[error("a map or a list has nothing at the index")]
     Index,
     #[error("{0} does not take {1}")]
     Types(String, String),
@@ -75,9 +77,9 @@ impl Expression {
             };
             BadExpression::Syntax(errors.errors.first().map(describe).unwrap_or_default())
         })?;
-        let kind = kind_of(&parsed.expr, names);
+        let (kind, path) = (kind_of(&parsed.expr, names), path_of(&parsed.expr).unwrap_or_default());
         Rewriter::new(names).visit(&mut parsed)?;
-        Ok(Self { text: text.into(), kind, parsed: parsed.into() })
+        Ok(Self { text: text.into(), kind, parsed: parsed.into(), path })
     }
 
     pub fn condition(text: &str, names: &Names) -> Result<Self, BadExpression> {
@@ -87,6 +89,14 @@ impl Expression {
 
     /// Hands `take` the result.
     pub fn evaluate<T>(&self, scope: &Scope<'_>, take: impl FnOnce(Datum<'_>) -> T) -> Result<T, EvaluationError> {
+        match scope.plain_value(&self.path) {
+            Some(value) => Ok(take(value)),
+            None => self.interpret(scope, take),
+        }
+    }
+
+    #[inline(never)]
+    fn interpret<T>(&self, scope: &Scope<'_>, take: impl FnOnce(Datum<'_>) -> T) -> Result<T, EvaluationError> {
         let mut context = ROOT.new_inner_scope();
         context.set_variable_resolver(scope);
         STEPS_LEFT.set(MAX_STEPS);
@@ -95,7 +105,7 @@ impl Expression {
         scope.input.add_steps(4 * (1 + MAX_STEPS - STEPS_LEFT.get()));
         match result {
             Ok(Ok(value)) => Ok(take(Datum::of(value.as_ref()))),
-            Ok(Err(error)) => Err(EvaluationError::of(error, scope)),
+            Ok(Err(error)) => Err(EvaluationError::of(error, &self.text, scope)),
             Err(_) => Err(EvaluationError::Other),
         }
     }
@@ -120,14 +130,15 @@ impl Expression {
 
 impl EvaluationError {
     #[cold]
-    fn of(error: ExecutionError, scope: &Scope<'_>) -> Self {
+    fn of(error: ExecutionError, expression: &str, scope: &Scope<'_>) -> Self {
         match error {
             ExecutionError::UndeclaredReference(name) if *name == "text" => Self::NotText,
             ExecutionError::UndeclaredReference(name) if *name == "payload" => {
                 scope.input.json().err().cloned().map_or(Self::Other, Self::NotJson)
             }
-            ExecutionError::NoSuchKey(name) => Self::Missing(name),
-            ExecutionError::IndexOutOfBounds(_) => Self::Index,
+            // A key that the expression does not have has come from the message.
+            ExecutionError::NoSuchKey(name) if expression.contains(&**name) => Self::Missing(name),
+            ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_) => Self::Index,
             ExecutionError::NoSuchOverload(overload) => {
                 let function = overload.function().trim_start_matches('@').replace('_', "");
                 Self::Types(function, overload.argument_types().join(" and "))
@@ -137,6 +148,16 @@ impl EvaluationError {
             ExecutionError::Interrupted => Self::TooCostly,
             _ => Self::Other,
         }
+    }
+}
+
+fn path_of(parsed: &Expr) -> Option<Vec<String>> {
+    match parsed {
+        Expr::Ident(name) => Some(vec![name.clone()]),
+        Expr::Select(select) if !select.test => {
+            Some([path_of(&select.operand.expr)?, vec![select.field.clone()]].concat())
+        }
+        _ => None,
     }
 }
 

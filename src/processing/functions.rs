@@ -21,7 +21,7 @@ pub(super) static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| C
 static PATTERNS: RwLock<BTreeMap<String, Regex>> = RwLock::new(BTreeMap::new());
 
 thread_local! {
-    /// What the expression that is being evaluated may still spend.
+    /// What the expression or the schema that is at work may still spend.
     pub(super) static STEPS_LEFT: Cell<usize> = const { Cell::new(0) };
 }
 

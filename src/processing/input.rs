@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytesize::ByteSize;
 use serde_json::Value;
 
+use super::document::Document;
 use crate::base::Timestamp;
 use crate::mqtt::MessageRef;
 
@@ -20,7 +21,7 @@ pub struct Input<'a> {
     pub received: Timestamp,
     /// Its place in its stream, for a sink.
     pub offset: u64,
-    json: OnceLock<Result<Value, NotJson>>,
+    json: OnceLock<Result<Document, NotJson>>,
     steps: AtomicUsize,
 }
 
@@ -49,10 +50,10 @@ impl<'a> Input<'a> {
                 self.add_steps(payload.len() / 8);
                 // Checking all of the text at once is quicker than checking each string in it.
                 let text = self.text().ok_or_else(|| NotJson::Syntax("it is not UTF-8".into()))?;
-                serde_json::from_str(text).map_err(|cause| NotJson::Syntax(cause.to_string()))
+                Document::parse(text).map_err(|cause| NotJson::Syntax(cause.to_string()))
             }
         };
-        self.json.get_or_init(parse).as_ref()
+        self.json.get_or_init(parse).as_ref().map(|document| &document.value)
     }
 
     /// The work that has been done on it, in steps that cost about as much as a delivery.

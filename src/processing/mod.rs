@@ -1,6 +1,7 @@
 //! What schemas, rules and sinks make of one message. No I/O, except that a schema's file is read once.
 
 mod datum;
+mod document;
 mod expression;
 mod functions;
 mod input;

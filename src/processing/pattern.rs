@@ -67,7 +67,8 @@ impl Pattern {
 
     /// What `name` stands for in a `topic` that matches.
     pub fn bound<'t>(&self, name: &str, topic: &'t str) -> Option<&'t str> {
-        topic.split('/').nth(self.names.iter().find(|(known, _)| known == name)?.1)
+        let (_, index) = self.names.iter().find(|(known, _)| known == name)?;
+        topic.split(['/']).nth(*index)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Checking payloads against JSON Schemas.
 
 use std::error::Error;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::{fs, io};
 
-use boon::{CompileError, Compiler, ErrorKind, SchemaIndex, Schemas, UrlLoader, ValidationError};
+use boon::{CompileError, Compiler, ErrorKind, Format, SchemaIndex, Schemas, UrlLoader, ValidationError};
 use serde_json::Value;
 use url::Url;
 
+use super::functions::STEPS_LEFT;
 use super::input::{Input, NotJson};
 
 /// The default lets any JSON pass.
@@ -42,6 +43,7 @@ impl Schema {
         let (mut schemas, mut compiler, json) = (Schemas::new(), Compiler::new(), read(file)?);
         let url = Url::from_file_path(file).map_err(|()| io::Error::from(io::ErrorKind::InvalidFilename))?;
         compiler.use_loader(Box::new(Files));
+        compiler.register_format(Format { name: CHARGE, func: charge });
         compiler.enable_format_assertions();
         compiler.add_resource(url.as_str(), json)?;
         let index = compiler.compile(url.as_str(), &mut schemas)?;
@@ -51,11 +53,19 @@ impl Schema {
     pub fn check(&self, input: &Input<'_>) -> Result<(), Violation> {
         let json = input.json().map_err(|cause| Violation::NotJson(cause.clone()))?;
         let Some((schemas, index)) = &self.0 else { return Ok(()) };
-        input.add_steps(input.message.payload.len() / 8);
-        // The library changes nothing that outlives this call, so a fault in it need not stop the broker.
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| schemas.validate(json, *index).map_err(|error| describe(&error))));
-        outcome.unwrap_or_else(|_| Err("it could not be checked".into())).map_err(Violation::Mismatch)
+        // A value takes two bytes at least, so only a large payload is worth counting.
+        let (length, is_large) = (input.message.payload.len(), input.message.payload.len() > MAX_STEPS / 10);
+        STEPS_LEFT.set(MAX_STEPS);
+        let validate = || {
+            is_large.then(|| charge(json));
+            schemas.validate(json, *index).map_err(|error| describe(&error))
+        };
+        // The library changes nothing that outlives this call.
+        let outcome = catch_unwind(AssertUnwindSafe(validate));
+        input.add_steps(length / 8 + MAX_STEPS - STEPS_LEFT.get());
+        outcome
+            .unwrap_or_else(|_| Err(format!("checking it takes more than {MAX_STEPS} steps")))
+            .map_err(Violation::Mismatch)
     }
 }
 
@@ -79,7 +89,44 @@ impl UrlLoader for Files {
 }
 
 fn read(file: &Path) -> Result<Value, SchemaError> {
-    Ok(serde_json::from_str(fs::read_to_string(file)?.trim_start_matches('\u{feff}'))?)
+    let mut schema = serde_json::from_str(fs::read_to_string(file)?.trim_start_matches('\u{feff}'))?;
+    add_charges(&mut schema);
+    Ok(schema)
+}
+
+/// Each alternative looks at the whole of a value, so in a schema that refers to itself the work doubles with each level
+/// of a payload. A format is the one way to be called while the library is at work.
+fn add_charges(part: &mut Value) {
+    match part {
+        Value::Object(keywords) => {
+            let is_schema = |name: &&str| keywords.get(*name).is_some_and(Value::is_array);
+            let has_alternatives = ["allOf", "anyOf", "oneOf"].iter().any(is_schema);
+            let subschemas = keywords.iter_mut().filter(|(name, _)| !matches!(name.as_str(), "const" | "enum"));
+            subschemas.for_each(|(_, value)| add_charges(value));
+            if has_alternatives {
+                keywords.entry("format").or_insert(CHARGE.into());
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(add_charges),
+        _ => {}
+    }
+}
+
+/// An error would only make the library try the next alternative, so this unwinds.
+fn charge(value: &Value) -> Result<(), Box<dyn Error>> {
+    match STEPS_LEFT.get().checked_sub(count_values(value)) {
+        Some(left) => STEPS_LEFT.set(left),
+        None => resume_unwind(Box::new(())),
+    }
+    Ok(())
+}
+
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(fields) => fields.values().map(count_values).sum(),
+        _ => 0,
+    }
 }
 
 /// The first cause, with its place as a JSON Pointer.
@@ -100,8 +147,12 @@ fn describe(error: &ValidationError<'_, '_>) -> String {
         ErrorKind::FalseSchema | ErrorKind::Not => "is not allowed".into(),
         kind => kind.to_string(),
     };
-    match error.instance_location.to_string() {
-        place if place.is_empty() => format!("at the top level, {cause:.200}"),
-        place => format!("at {place:.150}, {cause:.200}"),
-    }
+    let place = Some(error.instance_location.to_string()).filter(|place| !place.is_empty());
+    let text = format!("at {:.150}, {cause:.200}", place.as_deref().unwrap_or("the top level"));
+    // A client chooses the names of fields, and a Reason String may not have U+0000 [MQTT-1.5.4-2].
+    text.replace(char::is_control, "\u{fffd}")
 }
+
+const CHARGE: &str = "darter-charge";
+/// The values that may be looked at for one payload: each once, and again for each set of alternatives around it.
+const MAX_STEPS: usize = 500_000;

@@ -10,6 +10,7 @@ use cel::context::VariableResolver;
 use chrono::DateTime;
 use serde_json::Value;
 
+use super::datum::Datum;
 use super::input::Input;
 use super::pattern::Pattern;
 use crate::mqtt::codec::{self, Properties, Property};
@@ -52,10 +53,22 @@ impl<'a> Scope<'a> {
         self.pattern?.bound(name, self.input.topic)
     }
 
-    /// A field that holds no others is found without converting the whole payload.
-    fn plain_field(&self, path: &str) -> Option<Box<dyn Val + 'a>> {
-        let field = path.split('.').try_fold(self.input.json().ok()?, |value, name| value.as_object()?.get(name))?;
-        (!field.is_object() && !field.is_array()).then(|| from_json(field))
+    /// The value of a variable or of a field of the payload, if it is there and is a plain one of the commonest.
+    pub(super) fn plain_value(&self, path: &[String]) -> Option<Datum<'a>> {
+        let (variable, fields) = path.split_first()?;
+        match (self.bound(variable), &**variable) {
+            (None, "payload") => Datum::of_json(self.field(fields.iter().map(String::as_str))?),
+            _ if !fields.is_empty() => None,
+            (Some(level), _) => Some(Datum::Text(level)),
+            (None, "topic") => Some(Datum::Text(self.input.topic)),
+            (None, "client") => Some(Datum::Text(self.input.client)),
+            (None, "received") => Some(Datum::time(self.input.received)),
+            _ => None,
+        }
+    }
+
+    fn field<'n>(&self, mut names: impl Iterator<Item = &'n str>) -> Option<&'a Value> {
+        names.try_fold(self.input.json().ok()?, |value, name| value.as_object()?.get(name))
     }
 }
 
@@ -64,7 +77,9 @@ impl VariableResolver for Scope<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         let Input { message, topic, client, user, received, offset, .. } = self.input;
         if let Some(path) = name.strip_prefix("payload.") {
-            return self.plain_field(path).map(|field| CowVal::Owned(field as _));
+            // A field that holds no others is found without converting the whole payload.
+            let field = self.field(path.split('.')).filter(|field| !field.is_object() && !field.is_array());
+            return field.map(|field| CowVal::Owned(from_json(field)));
         } else if let Some(level) = self.bound(name) {
             return Some(CowVal::owned(CelString::from(level)));
         }

@@ -53,7 +53,8 @@ fn a_failure_names_its_cause_and_no_value() {
         ("payload.watts * 5", r#"{"watts": "secret"}"#, "* does not take string and int"),
         ("int(payload)", r#""secret""#, "int() does not take the value that it was given"),
         ("1 / payload", "0.0", "it divides by zero"),
-        ("payload[3]", "[]", "a list has no item at the index"),
+        ("{'on': 1}[text]", "secret", "a map or a list has nothing at the index"),
+        ("payload[3]", "[]", "a map or a list has nothing at the index"),
     ];
     for (expression, payload, cause) in cases {
         assert_eq!(evaluate(expression, payload), Err(cause.into()), "{expression}");
@@ -137,6 +138,26 @@ fn a_schema_names_the_place_and_the_cause_and_fetches_nothing() {
     assert!(matches!(load(r#"{"$ref": "http://127.0.0.1:1/other.json"}"#), Err(SchemaError::Remote(_))));
     assert!(
         matches!(load(r#"{"type": "nombre"}"#), Err(SchemaError::NotSchema(cause)) if cause.starts_with("at /type"))
+    );
+}
+
+#[test]
+fn no_payload_makes_a_schema_costly_or_its_cause_unprintable() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let branch = |op| format!(r##"{{"properties": {{"op": {{"const": "{op}"}}, "of": {{"$ref": "#"}}}}}}"##);
+    let others = r#""properties": {"op": true, "of": true}, "additionalProperties": {"items": {"type": "string"}}"#;
+    fs::write(&file, format!(r#"{{"oneOf": [{}, {}], {others}}}"#, branch("and"), branch("or"))).unwrap();
+    let schema = Schema::load(file.path()).unwrap();
+    let check =
+        |payload: &str| in_scope(payload, |scope, _| schema.check(scope.input).map_err(|cause| cause.to_string()));
+    let nested = |depth| format!(r#"{}{{"op": "or"}}{}"#, r#"{"op": "and", "of": "#.repeat(depth), "}".repeat(depth));
+    assert_eq!(check(&nested(10)), Ok(()));
+    for payload in [nested(60), format!(r#"{{"a": [{}0]}}"#, "0,".repeat(1 << 20))] {
+        assert_eq!(check(&payload).unwrap_err(), "checking it takes more than 500000 steps");
+    }
+    assert_eq!(
+        check(r#"{"op": "or", "\u0000\n": [1]}"#).unwrap_err(),
+        "at /\u{fffd}\u{fffd}/0, want string, but got number"
     );
 }
 

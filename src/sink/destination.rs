@@ -36,19 +36,19 @@ impl Destination {
             (SinkUrl::Postgres { config, ssl_mode, .. }, _) => {
                 let postgres = in_time(setup, Postgres::open(config, ssl_mode.map(|(mode, _)| mode), setup)).await?;
                 let encoder = Encoder::Postgres(postgres.format.clone());
-                (Connection::Postgres(postgres.into()), encoder, 20_000, 4 << 20)
+                (Connection::Postgres(postgres.into()), encoder, 20_000, 2 << 20)
             }
             (SinkUrl::Http(url), format) => {
                 let encoder = if format == Some(HttpFormat::Influx) { Encoder::Influx } else { Encoder::Json };
                 let http = Http::new(url, setup)?;
-                let max_rows = if http.is_batched { 5000 } else { 1 };
+                let max_rows = if http.format == HttpFormat::Json { 1 } else { 5000 };
                 // Many web servers take a megabyte at most.
                 (Connection::Http(http.into()), encoder, max_rows, 512 << 10)
             }
             #[cfg(feature = "kafka")]
             (SinkUrl::Kafka { servers, topic }, _) => {
                 let kafka = super::kafka::Kafka::open(servers, topic.as_deref(), setup).await?;
-                (Connection::Kafka(kafka), Encoder::Kafka, 20_000, 4 << 20)
+                (Connection::Kafka(kafka), Encoder::Kafka, 20_000, 2 << 20)
             }
             #[cfg(not(feature = "kafka"))]
             (SinkUrl::Kafka { .. }, _) => unreachable!("this build reads no such URL"),

@@ -24,6 +24,11 @@ impl Failure {
         Self::outage(format!("no answer within the sink's timeout of {}", humantime::format_duration(limit)))
     }
 
+    /// Its text for those who may not read messages.
+    pub fn without_quote(&self) -> String {
+        self.to_string().split(QUOTE).next().unwrap_or_default().into()
+    }
+
     /// Has a fault say what it was found by.
     pub(super) fn while_doing(self, what: &str) -> Self {
         if let Self::Fault(cause) = self { Self::Fault(format!("{what}: {cause}")) } else { self }
@@ -34,6 +39,13 @@ impl Failure {
         if let Self::Refused(cause) = self { Self::Fault(cause) } else { self }
     }
 }
+
+/// Adds the words of a destination, which may have parts of a message in them.
+pub(super) fn quoting(own: &str, words: &str) -> String {
+    if words.is_empty() { own.into() } else { format!("{own}{QUOTE}{words}") }
+}
+
+const QUOTE: &str = ", with: ";
 
 /// A failure, and how many of the messages were written before it.
 pub(super) struct WriteError(pub Failure, pub usize);

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
-use hyper::{HeaderMap, Method, Request, Response, Uri};
+use hyper::{HeaderMap, Method, Request, Uri};
 use url::{Position, Url};
 
 use super::batch::Rows;
 use super::encoder::message_id;
-use super::failure::Failure;
+use super::failure::{Failure, quoting};
 use super::setup::SinkSetup;
 use crate::auth::HttpClient;
 use crate::config::HttpFormat;
@@ -21,17 +21,17 @@ pub(super) struct Http {
     uri: Uri,
     headers: HeaderMap,
     stream: String,
-    /// If not, each request has one message.
-    pub is_batched: bool,
+    pub format: HttpFormat,
 }
 
 impl Http {
     pub fn new(url: &Url, setup: &SinkSetup) -> Result<Self, Failure> {
         let (settings, mut headers) = (&setup.settings, setup.headers.clone());
-        let (content_type, is_batched) = match settings.format.unwrap_or(HttpFormat::Json) {
-            HttpFormat::Json => ("application/json", false),
-            HttpFormat::Ndjson => ("application/x-ndjson", true),
-            HttpFormat::Influx => ("text/plain; charset=utf-8", true),
+        let format = settings.format.unwrap_or(HttpFormat::Json);
+        let content_type = match format {
+            HttpFormat::Json => "application/json",
+            HttpFormat::Ndjson => "application/x-ndjson",
+            HttpFormat::Influx => "text/plain; charset=utf-8",
         };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("darter/", env!("CARGO_PKG_VERSION"))));
@@ -39,32 +39,52 @@ impl Http {
         let uri = uri.map_err(|cause| Failure::Fault(format!("the URL is not valid: {cause}")))?;
         let server_name = setup.tls.as_ref().and_then(|(tls, _)| tls.server_name.clone());
         let client = HttpClient::with_tls(setup.tls_config(), server_name, settings.timeout);
-        Ok(Self { client, uri, headers, stream: settings.stream.clone(), is_batched })
+        Ok(Self { client, uri, headers, stream: settings.stream.clone(), format })
     }
 
     pub async fn write(&self, rows: Rows<'_>) -> Result<(), Failure> {
-        let mut request = Request::new(Full::new(Bytes::copy_from_slice(rows.joined())));
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
-        request.headers_mut().clone_from(&self.headers);
-        if let ([only], false) = (rows.rows, self.is_batched) {
+        let mut request = self.request(rows.joined());
+        if let ([only], HttpFormat::Json) = (rows.rows, self.format) {
             let key = message_id(&self.stream, only.offset, only.received).parse();
             request.headers_mut().insert("idempotency-key", key.expect("the name of a stream is plain ASCII"));
         }
-        judge(&self.client.exchange_in_part(request, MAX_ANSWER).await.map_err(Failure::outage)?)
+        match self.send(request).await {
+            // InfluxDB answers 400 to a bad URL too, and then says the same without any line.
+            Err(Failure::Refused(cause)) if self.format == HttpFormat::Influx && rows.rows.len() == 1 => {
+                let is_same = self.send(self.request(&[])).await.is_err_and(|other| other.to_string() == cause);
+                Err(if is_same { Failure::Fault(cause) } else { Failure::Refused(cause) })
+            }
+            outcome => outcome,
+        }
     }
-}
 
-fn judge(response: &Response<Vec<u8>>) -> Result<(), Failure> {
-    let (status, body) = (response.status(), String::from_utf8_lossy(response.body()));
-    let words = Vec::from_iter(body.split_whitespace()).join(" ");
-    let answer =
-        clip(format_args!("the server answered {status}{}{words}", if words.is_empty() { "" } else { ": " })).into();
-    match status.as_u16() {
-        200..300 => Ok(()),
-        300..400 => Err(Failure::Fault(format!("the server answered {status}, and a sink follows no redirect"))),
-        400 | 413 | 422 => Err(Failure::Refused(answer)),
-        408 | 409 | 425 | 429 | 500.. => Err(Failure::Outage(answer, retry_after(response.headers()))),
-        _ => Err(Failure::Fault(answer)),
+    fn request(&self, body: &[u8]) -> Request<Full<Bytes>> {
+        let mut request = Request::new(Full::new(Bytes::copy_from_slice(body)));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
+        request.headers_mut().clone_from(&self.headers);
+        request
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<(), Failure> {
+        let response = self.client.exchange_in_part(request, MAX_ANSWER).await.map_err(Failure::outage)?;
+        let answer = || {
+            let words = Vec::from_iter(String::from_utf8_lossy(response.body()).split_whitespace()).join(" ");
+            // Many servers repeat the path, which may be a secret.
+            let secrets =
+                [self.uri.path(), self.uri.query().unwrap_or_default()].into_iter().filter(|part| part.len() > 1);
+            let words = secrets.fold(words, |words, secret| words.replace(secret, "…"));
+            quoting(&format!("the server answered {}", response.status()), &clip(words))
+        };
+        match response.status().as_u16() {
+            200..300 => Ok(()),
+            300..400 => Err(Failure::Fault(format!(
+                "the server answered {}, and a sink follows no redirect",
+                response.status()
+            ))),
+            400 | 413 | 422 => Err(Failure::Refused(answer())),
+            408 | 409 | 425 | 429 | 500.. => Err(Failure::Outage(answer(), retry_after(response.headers()))),
+            _ => Err(Failure::Fault(answer())),
+        }
     }
 }
 

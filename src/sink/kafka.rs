@@ -170,6 +170,8 @@ fn client_config(servers: &str, setup: &SinkSetup) -> ClientConfig {
         .set("enable.idempotence", "true")
         .set("message.timeout.ms", "0")
         .set("queue.buffering.max.messages", "1000000");
+    // After a refusal it stops, and does not send the records behind that one either.
+    config.set("enable.gapless.guarantee", "true");
     // A key goes to the partition that Java's producers would choose.
     config.set("partitioner", "murmur2_random").set("compression.type", "lz4");
     if let Some((mechanism, (username, password))) =

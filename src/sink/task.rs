@@ -10,7 +10,7 @@ use tracing::{error, info, warn};
 
 use super::batch::{Batch, Row};
 use super::destination::Destination;
-use super::failure::{Failure, WriteError};
+use super::failure::{Failure, WriteError, quoting};
 use super::progress::{Sink, State};
 use crate::broker::journal::{CommitPoint, Gap};
 use crate::broker::stream::Stream;
@@ -47,6 +47,8 @@ impl Task {
     }
 
     pub async fn run(mut self) {
+        let destination = format!("{} {:?}", self.sink.setup.url, self.sink.setup.settings.table);
+        self.sink.cursor.set_destination(crc32c::crc32c(destination.as_bytes()), &mut self.turn());
         loop {
             let Err(failure) = self.work().await;
             let asked = if let Failure::Outage(_, Some(wait)) = failure { wait } else { Duration::ZERO };
@@ -77,7 +79,7 @@ impl Task {
         let mut offset_due: Option<Instant> = None;
         loop {
             let (started, next) = (Instant::now(), batch.next);
-            let must_write = self.give_up_unfit(&batch).await || !batch.rows.is_empty();
+            let must_write = self.give_up_unfit(&batch).await? || !batch.rows.is_empty();
             let must_write = must_write || offset_due.is_some_and(|due| due <= started);
             let following = self.read(reader, next, &destination);
             let is_untold = !must_write && next != self.sink.cursor.stored().0.next;
@@ -136,7 +138,7 @@ impl Task {
                     self.advance(offset_at(done), count);
                 }
                 Err(WriteError(Failure::Refused(cause), _)) if count == 1 => {
-                    self.reject(batch, &batch.rows[done], cause);
+                    self.reject(batch, &batch.rows[done], cause)?;
                     self.until_letters_are_kept().await;
                     done += 1;
                     let passed = destination.write(batch.slice(done..done), offset_at(done)).await;
@@ -163,16 +165,18 @@ impl Task {
     }
 
     /// Counts what a batch lacks, and keeps what could not be encoded. Returns whether there was any of either.
-    async fn give_up_unfit(&mut self, batch: &Batch) -> bool {
+    async fn give_up_unfit(&mut self, batch: &Batch) -> Result<bool, Failure> {
         batch.gaps.iter().for_each(|gap| self.count_gap(gap));
-        for (row, cause) in batch.unfit.iter().filter(|(row, _)| row.offset >= self.unfit_until) {
-            self.reject(batch, row, cause.clone());
+        for (row, cause) in &batch.unfit {
+            if row.offset >= self.unfit_until {
+                self.reject(batch, row, cause.clone())?;
+                self.unfit_until = row.offset + 1;
+            }
         }
-        self.unfit_until = self.unfit_until.max(batch.next);
         if !batch.unfit.is_empty() {
             self.until_letters_are_kept().await;
         }
-        !(batch.gaps.is_empty() && batch.unfit.is_empty())
+        Ok(!(batch.gaps.is_empty() && batch.unfit.is_empty()))
     }
 
     fn count_gap(&mut self, gap: &Gap) {
@@ -183,14 +187,19 @@ impl Task {
         }
     }
 
-    fn reject(&self, batch: &Batch, row: &Row, cause: String) {
+    fn reject(&self, batch: &Batch, row: &Row, cause: String) -> Result<(), Failure> {
         let turn = &mut self.turn();
-        batch.entry(row).inspect(|entry| self.sink.cursor.reject(row.offset, entry, &cause, turn));
+        if batch.entry(row).is_some_and(|entry| !self.sink.cursor.reject(row.offset, &entry, &cause, turn)) {
+            let words =
+                format!("the dead letters have no room for @{}; see dead_letters.max_size. It is rejected", row.offset);
+            return Err(Failure::Fault(quoting(&words, &cause)));
+        }
         if turn.observers.processing_log.admits() {
             warn!(sink = &*self.sink.cursor.name, offset = row.offset, cause, "a sink gives a message up");
         }
-        let failure = Failure::Refused(format!("the message at @{}: {cause}", row.offset));
+        let failure = Failure::Refused(quoting(&format!("the message at @{} was rejected", row.offset), &cause));
         self.sink.progress.lock().last_failure = Some((turn.now, failure));
+        Ok(())
     }
 
     /// The sink's offset must not pass a message before its dead letter is on disk.

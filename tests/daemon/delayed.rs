@@ -14,7 +14,7 @@ fn a_message_comes_once_when_it_is_due_and_with_all_that_it_had() {
         let start = Instant::now();
         publisher.publish(Publish::new("$delayed/2/doors/1", "close", 2).with(MessageExpiry(1)));
         publisher.publish_all((0..3).map(|number| Publish::new("$delayed/1/doors/1", number.to_string(), 1)));
-        publisher.publish(Publish::new("$delayed/0/doors/2", "now", 0).retained());
+        publisher.publish(Publish::new("$delayed/1000000000/doors/2", "now", 0).retained());
         subscriber.expect("doors/2", "now", 0);
         subscriber.expect_all(Publish::numbered("doors/1", 3, 1));
         assert_elapsed(start, 1.0);
@@ -83,6 +83,7 @@ fn what_is_malformed_invalid_or_over_a_limit_is_refused_at_once() {
         assert_eq!(code(&format!("$delayed/{rest}"), 1), 0x90, "{rest}");
     }
     assert_eq!(code("$delayed/99999999999999999999999/t", 1), 0x90);
+    assert_eq!(code("$delayed/9000000000/t", 1), 0x90);
     assert_eq!(code("$delayed/600/json", 1), 0x99);
     assert_eq!([5000, 1, 1, 1].map(|size| code("$delayed/600/t", size)), [0x97, 0, 0, 0x97]);
 }
@@ -98,6 +99,8 @@ fn the_rights_to_the_real_topic_count_on_arrival_and_when_it_is_due() {
     broker.stop(Signal::KILL);
     broker.write("acl", acl.replacen("doors", "windows", 1));
     broker.write("passwd", password_file(&["42", "backend"]));
+    let moved = std::fs::read_to_string(broker.folder().join("darter.toml")).unwrap();
+    broker.write("darter.toml", moved.replace("127.0.0.1:0", &format!("127.0.0.1:{}", free_port())));
     broker.run();
     let mut subscriber = user(&broker, V5, "backend");
     subscriber.subscribe("#", 1);

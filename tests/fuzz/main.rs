@@ -93,6 +93,16 @@ fn mosquitto_conf() {
 }
 
 #[test]
+fn rules() {
+    let seeds = [
+        r#"{"a": payload.l.map(x, x * 2 / id.size()), "t": received + duration("1s"), "m": text.matches("^.a")}"#,
+        r#"payload.?n.orValue(1) % 2 > 0 ? "%s".format([payload.to.substring(1)]) : string(timestampMillis(payload.n))"#,
+    ];
+    let payload = r#"{"to": "aé", "n": 9223372036854775807, "l": [1, 2.5e300], "o": {"a b": null}}"#;
+    exercise("rules", targets::rules, seeds.map(|expression| format!("{expression}\n{payload}").into()));
+}
+
+#[test]
 fn mosquitto_db() {
     let database = include_bytes!("../fixtures/mosquitto/stored-session/data/mosquitto.db");
     exercise("mosquitto_db", targets::mosquitto_db, [database.to_vec()]);

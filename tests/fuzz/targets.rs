@@ -107,6 +107,19 @@ pub fn users(input: &[u8]) {
     assert_eq!(internals::export_users(&export).0, names);
 }
 
+/// The first line is an expression, and the rest a payload.
+pub fn rules(input: &[u8]) {
+    let (line, payload) = input.split_at(input.iter().position(|&byte| byte == b'\n').unwrap_or(input.len()));
+    let expression = String::from_utf8_lossy(line).replace('\'', "\"");
+    let config = format!(
+        "[[listener]]\nbind = '127.0.0.1:0'\n[[rule]]\nname = 'r'\nfilter = 'in/{{id}}'\ntopic = 'out/{{payload.to}}'\n\
+         payload = '{expression}'\n[[stream]]\nname = 's'\nfilter = '#'\n\
+         [[sink]]\nname = 'k'\nstream = 's'\nurl = 'http://127.0.0.1:1'\nformat = 'influx'"
+    );
+    let Some(trial) = internals::try_rules(&config, "in/7", payload) else { return };
+    assert!(trial.contains(r#""kind":"rule""#), "{trial}");
+}
+
 /// A file that could name anything outside its own folder is left out.
 pub fn mosquitto_conf(input: &[u8]) {
     let is_in_word = |before: u8| before.is_ascii_alphanumeric() || before == b'+';

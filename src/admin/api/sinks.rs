@@ -29,7 +29,7 @@ pub struct Rewound {
 
 /// Each sink with its lag and its last error.
 ///
-/// A viewer is not shown the words with which a message was rejected.
+/// A viewer is not shown the words of a destination, which may quote a message.
 #[utoipa::path(get, path = "/sinks", security(("token" = ["viewer"])), responses((status = OK, body = [SinkStatus])))]
 pub async fn list_sinks(State(admin): Admin, Extension(caller): Extension<Caller>) -> Answer<Vec<SinkStatus>> {
     if !admin.handles.sinks.all().is_empty() {

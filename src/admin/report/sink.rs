@@ -8,7 +8,7 @@ use crate::admin::error::ApiError;
 use crate::admin::state::{AdminState, blocking};
 use crate::config::Overflow;
 use crate::observe::Discard;
-use crate::sink::{Failure, Sink, State};
+use crate::sink::{Sink, State};
 use crate::storage::local::Streams;
 
 /// Its counts are since the start.
@@ -41,7 +41,7 @@ pub struct SinkStatus {
 }
 
 impl SinkStatus {
-    /// The words with which a destination has refused a message may quote it, and are given only if the caller `may_read`.
+    /// The words of a destination may quote a message, and are given only if the caller `may_read`.
     pub async fn all(admin: &AdminState, may_read: bool) -> Result<Vec<Self>, ApiError> {
         let (sinks, mut all) = (admin.handles.sinks.all(), Vec::new());
         for (sink, files) in sinks.iter().zip(admin.handles.streams.iter().cycle()) {
@@ -75,10 +75,7 @@ impl SinkStatus {
             rejected: cursor.discarded(Discard::Rejected),
             missed: cursor.discarded(Discard::Overtaken) + cursor.discarded(Discard::Missing),
             errors: progress.errors,
-            last_error: last_error.map(|failure| match failure {
-                Failure::Refused(_) if !may_read => "a message was rejected; `darter sinks` has the cause".into(),
-                failure => failure.to_string(),
-            }),
+            last_error: last_error.map(|failure| if may_read { failure.to_string() } else { failure.without_quote() }),
             last_error_at: at.map(|at| clock.time(at)),
         })
     }

@@ -30,20 +30,16 @@ pub fn keep(letter: Letter<'_>, turn: &mut Turn<'_>) {
     }
 }
 
+/// Like [`keep`], for a caller who can hold on to the message. Returns false if dead letters are on and have no room for it.
+pub fn try_keep(letter: Letter<'_>, turn: &mut Turn<'_>) -> bool {
+    let (entry, state) = (entry_of(letter, turn), &mut *turn.env.dead_letters.lock());
+    state.stream.is_none() || (fits(&entry, state, turn) && write(letter, state, turn))
+}
+
 /// Returns whether there was room.
 pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut Turn<'_>) -> bool {
-    let Letter { reason, detail, recipient, publisher, user, message, options } = letter;
-    let entry = StreamEntry {
-        wall_offset: turn.observers.wall_offset.get(),
-        publisher,
-        user,
-        dead_letter: Some(
-            DeadLetter { reason, detail, recipient, options: options.clone(), received: message.received }.into(),
-        ),
-        message: MessageRef { received: turn.now, ..*message },
-    };
-    let fits = state.has_room(entry.owner(), entry.size()) && turn.store_has_room(entry.size() as usize);
-    let Some((stream, _)) = state.stream.filter(|_| fits) else {
+    let entry = entry_of(letter, turn);
+    let Some((stream, _)) = state.stream.filter(|_| fits(&entry, state, turn)) else {
         note_not_kept(entry.owner(), 1, state, turn);
         return false;
     };
@@ -59,6 +55,23 @@ pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut 
     };
     turn.record(&record, if turn.has_followers() { Urgency::Now } else { Urgency::Lazy });
     true
+}
+
+fn entry_of<'a>(letter: Letter<'a>, turn: &Turn<'_>) -> StreamEntry<'a> {
+    let Letter { reason, detail, recipient, publisher, user, message, options } = letter;
+    StreamEntry {
+        wall_offset: turn.observers.wall_offset.get(),
+        publisher,
+        user,
+        dead_letter: Some(
+            DeadLetter { reason, detail, recipient, options: options.clone(), received: message.received }.into(),
+        ),
+        message: MessageRef { received: turn.now, ..*message },
+    }
+}
+
+fn fits(entry: &StreamEntry<'_>, state: &DeadLetterState, turn: &Turn<'_>) -> bool {
+    state.has_room(entry.owner(), entry.size()) && turn.store_has_room(entry.size() as usize)
 }
 
 /// For the letter at `offset`, in a stream that begins at `first`. It must follow the message, so that a crash in between

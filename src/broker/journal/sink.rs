@@ -10,6 +10,9 @@ pub struct StoredSink {
     /// It is random, and a rewind changes it. A database keeps the sink's offset under it.
     pub id: u128,
     pub stream: StreamId,
+    /// A checksum of where it writes to, and the offset from which it has done so under this id.
+    pub destination: u32,
+    pub first: u64,
     /// The destination has all before this offset, and perhaps more.
     pub next: u64,
     /// The latest starts of the broker, the oldest first.
@@ -51,7 +54,7 @@ mod tests {
     fn a_sink_goes_on_where_the_store_and_the_database_last_agreed() {
         let starts = |all: &[(u64, u64)]| Vec::from_iter(all.iter().map(|&(id, end)| BrokerStart { id, end }));
         let resume = |(own_next, own): (u64, &[_]), (next, known): (u64, &[_])| {
-            StoredSink { id: 0, stream: StreamId(0), next: own_next, starts: starts(own) }
+            StoredSink { id: 0, stream: StreamId(0), destination: 0, first: 0, next: own_next, starts: starts(own) }
                 .resume_at(next, &starts(known))
         };
         assert_eq!(resume((90, &[(1, 0)]), (140, &[(1, 0)])), 140, "a lost connection");

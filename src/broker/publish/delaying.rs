@@ -15,12 +15,13 @@ use crate::mqtt::{BadDelay, DelayedTopic, MessageRef, QoS};
 #[cold]
 pub(super) fn delay(
     publication: Publication<'_>,
-    (DelayedTopic { delay, topic }, limits): (DelayedTopic<'_>, config::Delayed),
+    (delayed_topic, limits): (DelayedTopic<'_>, config::Delayed),
     hook_answer: Option<Box<Result<(), Denial>>>,
     trie: &TrieReader<'_>,
     turn: &mut Turn<'_>,
 ) -> Result<Published, Refusal> {
-    let message = MessageRef { topic: topic.as_bytes(), ..*publication.message };
+    let delay = delayed_topic.delay(turn.now.shifted(turn.observers.wall_offset.get()));
+    let message = MessageRef { topic: delayed_topic.topic.as_bytes(), ..*publication.message };
     let real @ Publication { publisher, repeat_guard, .. } = Publication { message: &message, ..publication };
     if delay > limits.max_delay {
         return Err(BadDelay::TooLong.into());

@@ -12,7 +12,7 @@ use super::streaming::check_streams;
 use crate::auth::Principal;
 use crate::broker::routing::{Route, TrieReader};
 use crate::broker::turn::Turn;
-use crate::config::Limits;
+use crate::config::{Limits, Overflow};
 use crate::mqtt::{MessageRef, TopicName};
 use crate::observe::{Discard, Event, clip, short};
 use crate::processing::{Input, Outcome, Output, Plan, Processor, Step, Surroundings};
@@ -94,7 +94,11 @@ fn distribute_with_outputs<'t>(
     let outputs = || (0..plan.steps.len()).filter_map(|index| Some((index, plan.output(index)?.message())));
     let publisher_of = |index: usize| &rules[plan.steps[index].processor.index];
     let (is_checked, mut own_route) = (publication.origin.can_be_refused(), Route::default());
-    for (index, message) in outputs().filter(|&(index, _)| is_checked && plan.refusal_of(Some(index)).is_none()) {
+    // Nearly always, there is room whoever gets them. A retained copy is stored apart.
+    let size = outputs().map(|(index, message)| 2 * message.size() + publisher_of(index).client_id.len()).sum();
+    let may_lack_room =
+        is_checked && (turn.settings.storage.overflow == Overflow::Refuse || !turn.store_has_room(size));
+    for (index, message) in outputs().filter(|&(index, _)| may_lack_room && plan.refusal_of(Some(index)).is_none()) {
         let output = Publication { message: &message, publisher: publisher_of(index), ..publication };
         turn.work += own_route.find(message.topic(), trie.subscriptions(), &[]);
         check_space(output, &own_route, turn)?;

@@ -47,8 +47,10 @@ impl SinkCursor {
     /// For a sink that is new, or has another stream than before. It begins with the oldest entry.
     pub(super) fn begin(settings: &config::Sink, stream: &Stream, turn: &mut Turn<'_>) -> Arc<Self> {
         let next = turn.backend.first_offset(stream.id);
-        let cursor =
-            Self::new(&settings.name, StoredSink { id: new_id(), stream: stream.id, next, starts: Vec::new() });
+        let cursor = Self::new(
+            &settings.name,
+            StoredSink { id: new_id(), stream: stream.id, destination: 0, first: next, next, starts: Vec::new() },
+        );
         cursor.note_start(stream, turn);
         cursor
     }
@@ -85,10 +87,19 @@ impl SinkCursor {
         }
     }
 
+    /// A new destination is owed nothing from before now.
+    pub fn set_destination(&self, checksum: u32, turn: &mut Turn<'_>) {
+        let state = &mut *self.lock();
+        if std::mem::replace(&mut state.stored.destination, checksum) != checksum {
+            state.stored.first = state.stored.next;
+            self.record(state, turn);
+        }
+    }
+
     /// Has it go on from `next`, whatever its destination knows of it.
     pub(super) fn rewind(&self, next: u64, turn: &mut Turn<'_>) {
         let state = &mut *self.lock();
-        (state.stored.id, state.stored.next) = (new_id(), next);
+        (state.stored.id, state.stored.first, state.stored.next) = (new_id(), next, next);
         self.record(state, turn);
         turn.require_commit();
     }
@@ -99,21 +110,21 @@ impl SinkCursor {
             turn.record(&Record::Sink { name: &self.name, state: state.stored.clone().into() }, Urgency::Now);
     }
 
-    /// Gives up a message that cannot be written. It becomes a dead letter at any QoS.
-    pub fn reject(&self, offset: u64, entry: &StreamEntry<'_>, cause: &str, turn: &mut Turn<'_>) {
+    /// Gives up a message that cannot be written. It becomes a dead letter at any QoS. Returns false, and does not, if there
+    /// is no room for that.
+    pub fn reject(&self, offset: u64, entry: &StreamEntry<'_>, cause: &str, turn: &mut Turn<'_>) -> bool {
         let (reason, &StreamEntry { publisher, user, .. }) = (Discard::Rejected, entry);
-        self.discard(|addressee| addressee.count_on(reason, entry.message.topic, turn));
+        // The letter is to show the time of arrival that the entry does, whatever the wall clock has done since.
+        let received = entry.wall_time().shifted(-turn.observers.wall_offset.get());
+        let (message, options) = (&MessageRef { received, ..entry.message }, &entry.message.as_published());
+        let (detail, recipient) = (&format!("@{offset}: {cause}"), Some(&*self.recipient));
+        let letter = Letter { reason: reason.name(), detail, recipient, publisher, user, message, options };
         // A letter about a letter could be rejected in turn, for ever.
-        if entry.dead_letter.is_none() {
-            // The letter is to show the time of arrival that the entry does, whatever the wall clock has done since.
-            let received = entry.wall_time().shifted(-turn.observers.wall_offset.get());
-            let (message, options) = (&MessageRef { received, ..entry.message }, &entry.message.as_published());
-            let (detail, recipient) = (&format!("@{offset}: {cause}"), Some(&*self.recipient));
-            dead_letters::keep(
-                Letter { reason: reason.name(), detail, recipient, publisher, user, message, options },
-                turn,
-            );
+        let is_given_up = entry.dead_letter.is_some() || dead_letters::try_keep(letter, turn);
+        if is_given_up {
+            self.discard(|addressee| addressee.count_on(reason, entry.message.topic, turn));
         }
+        is_given_up
     }
 
     /// The sink that has rejected this dead letter, and the message's offset in that one's stream.

@@ -5,12 +5,14 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::Method;
+use hyper::{Method, StatusCode};
 use serde_json::json;
 
 use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
 use crate::admin::api::Published;
+use crate::cli::output::fail;
+use crate::cli::table::escaped;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Options {
@@ -46,7 +48,12 @@ pub(super) fn publish(
     if let Some(seconds) = delay {
         body["delay_seconds"] = seconds.into();
     }
-    output.show(&api.send(Method::POST, &["publish"], &[], &body)?, |&Published { matched, duplicate, delayed_id }| {
+    let published = match api.send(Method::POST, &["publish"], &[], &body) {
+        // A schema's refusal is no fault of the command line.
+        Err(CommandError::Refused(StatusCode::UNPROCESSABLE_ENTITY, cause)) => return Ok(fail(escaped(cause))),
+        answer => answer?,
+    };
+    output.show(&published, |&Published { matched, duplicate, delayed_id }| {
         if let Some(id) = delayed_id {
             return format!("it waits until it is due, under the id {id}");
         }

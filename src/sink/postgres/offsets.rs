@@ -32,7 +32,8 @@ impl Offset {
         create_if_missing(transaction, &table).await?;
         let select = format!("SELECT next_offset, starts FROM {table} WHERE id = $1 FOR UPDATE");
         let next = match transaction.query_typed_opt(&select, &[(&id, Type::TEXT)]).await? {
-            None => stored.next,
+            // Unless the sink is new here, the database has been restored to a time before that.
+            None => stored.first.min(stored.next),
             Some(row) => {
                 let (next, starts): (i64, Vec<i64>) = (row.try_get(0)?, row.try_get(1)?);
                 let start = |&[id, end]: &[i64; 2]| BrokerStart { id: id as u64, end: end as u64 };

@@ -48,6 +48,9 @@ pub struct Migrated {
     /// The streams, which stay behind.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub streams_left: Vec<String>,
+    /// How many delayed messages do, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_left: Option<usize>,
 }
 
 struct Migration<'a> {
@@ -169,6 +172,7 @@ impl Migration<'_> {
         none_taken(recovered.sessions.iter().filter(|stored| self.state.borrow().is_claimed(&stored.client_id)))?;
         let streams = recovered.streams.values().filter(|stored| stored.end > stored.definition.deleted_before);
         self.counts.streams_left = streams.map(|stored| stored.definition.name.clone()).collect();
+        self.counts.delayed_left = Some(recovered.delayed.amount().0).filter(|&count| count > 0);
         for stored in &recovered.sessions {
             self.session(stored).await?;
         }

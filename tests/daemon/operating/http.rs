@@ -65,7 +65,9 @@ fn a_message_published_over_http_is_kept_like_any_other() {
 
 #[test]
 fn metrics_are_well_formed_hold_no_client_text_and_feed_the_alert_rules() {
-    let broker = Broker::with(&format!("{ADMIN}open_metrics = true\n[dead_letters]"));
+    let sink = format!("[[sink]]\nname = 'out'\nstream = 'dead-letters'\nurl = 'http://127.0.0.1:{}'", free_port());
+    let processing = "[[schema]]\nfilter = 'a'\n[[rule]]\nname = 'r'\nfilter = 'a'\ntopic = 'b'\n[delayed]";
+    let broker = Broker::with(&format!("{ADMIN}open_metrics = true\n[dead_letters]\n{processing}\n{sink}"));
     let mut client = broker.connect(&Connect::persistent(V5, "zebra"));
     client.subscribe("zebra", 1);
     client.disconnect();

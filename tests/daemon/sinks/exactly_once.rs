@@ -128,10 +128,14 @@ fn a_restored_store_skips_no_new_message_and_a_restored_database_gets_what_it_la
     publish(&broker, 105..110);
     assert_eq!(database.query(ROWS), listed((0..10).chain(100..110)));
 
+    database.query("DROP TABLE out, darter_offsets");
+    publish(&broker, 110..111);
+    assert_eq!(database.query(ROWS), listed((0..10).chain(100..111)));
+
     // Two brokers with one store's identity must not take the sink from each other in turn.
     let twin = Broker::with(&format!("storage.dir = '{}'\n{config}", broker.folder().join("original").display()));
     caught_up(&twin);
-    broker.client(V5, "c").publish_all(readings(110..111));
+    broker.client(V5, "c").publish_all(readings(111..112));
     troubled(&broker, "stopped", "another broker, which runs on a copy of this store");
 }
 

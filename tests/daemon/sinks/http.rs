@@ -83,7 +83,7 @@ fn a_server_that_is_down_or_misconfigured_gets_the_same_message_again_and_only_a
     let mut broker = Broker::with(&sink(&web.url, ""));
     broker.client(V5, "device").publish_all(readings(0..3));
     let first = web.next().answer("503 Busy");
-    troubled(&broker, "retrying", "503 Service Unavailable: why");
+    troubled(&broker, "retrying", "503 Service Unavailable, with: why");
     let (request, start) = (web.next(), Instant::now());
     assert_eq!(request.answer("429 Slow\r\nRetry-After: 2"), first);
     assert_eq!(web.next().answer(&format!("307 Moved\r\nLocation: {}", elsewhere.url)), first);
@@ -91,18 +91,34 @@ fn a_server_that_is_down_or_misconfigured_gets_the_same_message_again_and_only_a
     troubled(&broker, "stopped", "follows no redirect");
     assert_eq!(web.next().answer("401 Unauthorized"), first);
     troubled(&broker, "stopped", "401");
+    assert!(!broker.command(&["status"]).contains("why"), "a viewer may ask for the status");
     broker.crash();
     assert_eq!(web.next().answer("200 OK"), first);
     assert_eq!(web.next().answer("422 No")[0]["offset"], 1);
     assert_eq!(web.next().answer("200 OK")[0]["offset"], 2);
     assert_eq!(caught_up(&broker)["rejected"], 1);
-    assert_eq!(letter_details(&broker), ["@1: the server answered 422 Unprocessable Entity: why"]);
+    assert_eq!(letter_details(&broker), ["@1: the server answered 422 Unprocessable Entity, with: why"]);
     assert!(elsewhere.requests.try_recv().is_err());
 
     broker.stop(Signal::TERM);
     broker.run();
     broker.client(V5, "device").publish_all(readings(3..4));
     assert_eq!(web.next().lines[0]["offset"], 3, "an orderly restart repeats nothing");
+}
+
+#[test]
+fn a_refused_message_that_cannot_be_kept_stops_the_sink() {
+    let web = Web::start();
+    let config =
+        |size: &str| sink(&web.url, "").replace("[dead_letters]", &format!("[dead_letters]\nmax_size = '{size}'"));
+    let mut broker = Broker::with(&config("16KiB"));
+    broker.client(V5, "device").publish(reading(&"x".repeat(10_000)));
+    web.next().answer("400 No");
+    assert_eq!(troubled(&broker, "stopped", "the dead letters have no room for @0")["rejected"], 0);
+    broker.configure(&config("1MiB"));
+    broker.reload();
+    web.next().answer("400 No");
+    assert_eq!((&caught_up(&broker)["rejected"], letter_details(&broker).len()), (&json!(1), 1));
 }
 
 #[test]

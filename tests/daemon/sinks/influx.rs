@@ -23,6 +23,9 @@ fn points_arrive_whole_once_and_whatever_their_numbers_look_like() {
         serde_json::from_slice::<Value>(&output.stdout).unwrap()["results"][0]["series"][0].clone()
     };
     let url = format!("http://127.0.0.1:{port}/write?db=plant");
+    let misconfigured = Broker::with(&sink(&url.replace("db=", "database="), "format = 'influx'"));
+    misconfigured.client(V5, "device").publish_all(readings(0..5));
+    assert_eq!(troubled(&misconfigured, "stopped", "database is required")["rejected"], 0);
     let second = format!(
         "[[sink]]\nname = 'second'\nstream = 'meters'\nurl = '{url}'\nformat = 'influx'\nmeasurement = 'my kw'\n\
          when = 'has(payload.ms)'\ntags.by = 'client'\ncolumns = {{ kw = 'payload.watts / 1000', time = 'timestampMillis(payload.ms)' }}"

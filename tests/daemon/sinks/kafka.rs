@@ -44,6 +44,7 @@ fn records_keep_the_order_of_their_keys_through_errors_an_outage_and_a_crash() {
     publish(&broker, 500..1000);
     troubled(&broker, "retrying", "");
     broker.crash();
+    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
     (1..=3).for_each(|id| cluster.broker_up(id).unwrap());
     caught_up(&broker);
 

@@ -144,7 +144,14 @@ fn write_every_kind(rig: &Rig, number: u64) {
 }
 
 fn sink(next: u64) -> StoredSink {
-    StoredSink { id: u128::MAX, stream: STREAM, next, starts: vec![BrokerStart { id: 7, end: 20 }] }
+    StoredSink {
+        id: u128::MAX,
+        stream: STREAM,
+        destination: 9,
+        first: 20,
+        next,
+        starts: vec![BrokerStart { id: 7, end: 20 }],
+    }
 }
 
 fn assert_holds_the_history(rig: &mut Rig) {
