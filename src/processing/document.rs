@@ -109,7 +109,7 @@ impl<'de> Visitor<'de> for Overwrite<'_> {
         // A key that comes twice is new the second time, and so its last value counts.
         let (mut unseen, mut new) = (SmallVec::<[_; MAX_KEYS]>::from_iter(&mut map), Vec::new());
         while let Some(Key(key)) = access.next_key()? {
-            match unseen.iter().position(|(old, _)| **old == key) {
+            match unseen.iter().position(|(old, _)| old.as_bytes().first() == key.as_bytes().first() && **old == key) {
                 Some(index) => access.next_value_seed(Overwrite(unseen.swap_remove(index).1))?,
                 None => {
                     let mut value = Value::Null;

@@ -59,6 +59,10 @@ impl Batch {
             query.from = Start::Offset(batch.next);
             let page = reader.read(&query)?;
             (batch.next, batch.is_last) = (page.next, page.is_last);
+            if !page.is_last && batch.items.capacity() == 0 {
+                batch.items.reserve(size + PAGE);
+                batch.bytes.reserve(size);
+            }
             batch.add(&page.items, settings, encoder);
             if batch.is_last || batch.items.len().max(batch.bytes.len()) >= size {
                 break;
@@ -114,6 +118,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-const PAGE: usize = 128 * 1024;
+/// A page that ends within a block has that decompressed twice, so pages are large.
+const PAGE: usize = 512 * 1024;
 /// A narrow filter ends a batch after so many, so that the sink's progress is kept.
 const MAX_PAGES: usize = 256;

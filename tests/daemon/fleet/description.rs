@@ -5,8 +5,14 @@ use std::process::Command;
 use super::*;
 
 /// Whatever a viewer may do is a question, and these are all the changes that an operator may make.
-const OPERATORS_CHANGES: [&str; 4] =
-    ["DELETE /api/v1/bans", "POST /api/v1/bans", "DELETE /api/v1/clients/{id}", "POST /api/v1/publish"];
+const OPERATORS_CHANGES: [&str; 6] = [
+    "DELETE /api/v1/bans",
+    "POST /api/v1/bans",
+    "DELETE /api/v1/clients/{id}",
+    "POST /api/v1/publish",
+    "DELETE /api/v1/delayed/{id}",
+    "POST /api/v1/rules/try",
+];
 
 #[test]
 fn every_route_declares_its_role_and_admits_just_that_and_those_above() {

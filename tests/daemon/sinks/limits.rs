@@ -49,6 +49,7 @@ fn at_max_size_the_oldest_go_and_are_counted_after_a_warning() {
     let first =
         broker.json_when(&["streams"], |all| all[1]["size_bytes"].as_u64() <= Some(128 << 10))[1]["first_offset"]
             .as_u64();
+    broker.json_when(&["sinks"], |all| all[0]["missed"].as_u64() == first);
     assert_eq!(drain(&web, &link, 400), Vec::from_iter(first.unwrap()..400));
     assert_eq!(caught_up(&broker)["missed"].as_u64(), first);
     broker.log.wait_for_discards("$sink/out", "overtaken", first.unwrap());
