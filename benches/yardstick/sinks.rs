@@ -65,6 +65,10 @@ pub fn backlog(broker: &mut Broker) -> Figures {
     let (count, database) = (broker.args.need("messages"), Database::start());
     fill(broker, count, Size::Typical);
     broker.restart_with(|settings| settings);
+    // The port is open before the store is.
+    while broker.command("status").is_empty() {
+        sleep(Duration::from_millis(10));
+    }
     let seconds = drain(broker, &database, count);
     vec![("peak_mib", process::peak_mib(broker.pid())), ("per_second", count as f64 / seconds)]
 }
@@ -74,7 +78,7 @@ fn drain(broker: &Broker, database: &Database, count: usize) -> f64 {
     let mut settings = fs::OpenOptions::new().append(true).open(broker.path("broker.conf")).unwrap();
     writeln!(settings, "{SINK}url = '{}'", database.url()).unwrap();
     let seconds = seconds(|| {
-        broker.command("reload");
+        assert!(broker.command("reload").contains("reloaded"));
         database.wait_for(count);
     });
     database.check(count);

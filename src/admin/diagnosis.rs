@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::report::{Finding, SessionDetail, TimelineEntry, Waiting};
 use super::state::WallClock;
 use crate::auth::directory::{Ban, BanTarget};
-use crate::base::{Timestamp, format_age};
+use crate::base::{Timestamp, counted, format_age};
 use crate::broker::stream::Streams;
 use crate::mqtt::{BRIDGE_ID_PREFIX, ReplayFilter, TopicFilter, topic};
 use crate::observe::{Discard, Entry, Event, Examples};
@@ -319,10 +319,6 @@ impl ClientFacts<'_> {
 
 pub(super) fn finding(kind: &str, text: String) -> Finding {
     Finding { kind: kind.into(), text }
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A client that is online is said to be behind once a message has waited this long.

@@ -8,7 +8,13 @@ use crate::base::format_age;
 use crate::config::dedup::DedupRule;
 use crate::processing::{Action, Processor};
 
-pub(super) fn findings(report: &TopicReport, processors: &[&Processor], dedup: Option<&DedupRule>) -> Vec<Finding> {
+/// `sinks` are those of the report, each with its state unless it is running.
+pub(super) fn findings(
+    report: &TopicReport,
+    processors: &[&Processor],
+    sinks: &[String],
+    dedup: Option<&DedupRule>,
+) -> Vec<Finding> {
     let (shared, plain): (Vec<&Recipient>, Vec<_>) = report.recipients.iter().partition(|recipient| recipient.shared);
     let groups = Vec::from_iter(BTreeSet::from_iter(shared.iter().map(|member| &*member.filter)));
     let mut findings = Vec::from_iter(processors.iter().take(MAX_PROCESSORS).map(|processor| describe(processor)));
@@ -17,7 +23,7 @@ pub(super) fn findings(report: &TopicReport, processors: &[&Processor], dedup: O
         findings.extend((!report.sinks.is_empty()).then(|| {
             finding(
                 "sinks",
-                format!("These sinks write it from there, if it meets their conditions: {}.", report.sinks.join(", ")),
+                format!("These sinks write it from there, if it meets their conditions: {}.", sinks.join(", ")),
             )
         }));
     } else if report.recipients.is_empty() {

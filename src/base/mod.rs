@@ -13,6 +13,7 @@ pub mod throttle;
 pub mod time;
 pub mod tls_error;
 pub mod wake;
+pub mod words;
 
 pub use self::budget::{Budget, Charge};
 pub use self::critical::critical;
@@ -24,3 +25,4 @@ pub use self::thread::{RuntimeThread, Ticker, lower_thread_priority};
 pub use self::throttle::Throttle;
 pub use self::time::{Clock, Timestamp, WallOffset, format_age};
 pub use self::wake::{Waiter, WakeQueue, Wakes, reschedule};
+pub use self::words::counted;

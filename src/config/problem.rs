@@ -168,6 +168,8 @@ pub(crate) enum Warning {
     UnusedAcme,
     #[error("the rule's output matches its own filter; it is not applied to that, and each time counts as a failure")]
     RuleLoop,
+    #[error("no event has such a topic; those of connections are $SYS/broker/events/connected and disconnected")]
+    NoSuchEvent,
     #[error("the sink's filter matches nothing that its stream takes")]
     SinkOutsideStream,
     #[error("a message that a sink's destination refuses is only counted and logged; add [dead_letters] to keep it")]

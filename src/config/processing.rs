@@ -58,6 +58,10 @@ fn read_rule(table: &mut Table, earlier: &[Arc<Rule>]) -> Option<Rule> {
     let name = table.require("name", label);
     table.require_any(&["filter"]);
     let (selector, names) = read_selector(table, false);
+    let is_like_event = |filter: &str| filter.starts_with("$events/") || filter.starts_with("$SYS/broker/event/");
+    if selector.patterns.iter().any(|pattern| is_like_event(&pattern.filter)) {
+        table.warn("filter", Warning::NoSuchEvent);
+    }
     let topic = table.require("topic", |value| Ok(TopicTemplate::new(&field(value)?, &names)?));
     let payload = table.get("payload", expression(&names));
     let (qos, retain) = (table.get("qos", count(0..=2)).and_then(QoS::from_bits), table.get("retain", boolean));

@@ -19,7 +19,7 @@ use crate::base::{Timestamp, format_age, release_memory};
 use crate::bridge::Bridges;
 use crate::broker::session::Eviction;
 use crate::broker::stream::Streams;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::net::{ListenerSetup, Listeners, Network, PreparedListeners, Revision, TlsServer};
 use crate::observe::{Event, clip};
 use crate::sink::Sinks;
@@ -359,9 +359,17 @@ fn stream_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item =
 
 fn sink_warnings<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> + 'a {
     old.sinks.iter().filter_map(|before| match (&before.name, new.sinks.iter().find(|sink| sink.name == before.name)) {
-        (name, None) => Some(format!(
-            "the sink {name} is removed; it keeps its place, but its stream no longer holds messages back for it"
-        )),
+        (name, None) => {
+            let is_new = |sink: &&config::Sink| old.sinks.iter().all(|other| other.name != sink.name);
+            let successor = new.sinks.iter().filter(is_new).find(|sink| sink.url == before.url);
+            let repeats = successor.map(|config::Sink { name, stream, .. }| {
+                format!("; {name} is a new sink, and writes all of {stream} from its oldest message")
+            });
+            Some(format!(
+                "the sink {name} is removed; it keeps its place, but its stream no longer holds messages back for it{}",
+                repeats.unwrap_or_default()
+            ))
+        }
         (name, Some(after)) => (after.stream != before.stream).then(|| {
             format!("the sink {name} has another stream, and starts with the oldest message of {}", after.stream)
         }),

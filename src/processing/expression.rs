@@ -3,12 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use cel::common::ast::{Expr, LiteralValue};
+use cel::common::ast::Expr;
 use cel::{ExecutionError, IdedExpr, Value};
 
 use super::datum::Datum;
 use super::functions::{ENVIRONMENT, ROOT, STEPS_LEFT};
 use super::input::NotJson;
+use super::kind::{ValueKind, kind_of};
 pub use super::rewrite::BadExpression;
 use super::rewrite::Rewriter;
 use super::scope::{Names, Scope};
@@ -21,19 +22,6 @@ pub struct Expression {
     parsed: Arc<IdedExpr>,
     /// The parts of one such as `payload.a.b`, as most columns are. It is empty for any other.
     path: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ValueKind {
-    Bool,
-    Number,
-    /// It may still spell a number or a time.
-    Text,
-    Topic,
-    Bytes,
-    Time,
-    Map,
-    List,
 }
 
 /// No text here has a value from the message, since operators who may not read messages see them.
@@ -159,35 +147,6 @@ fn path_of(parsed: &Expr) -> Option<Vec<String>> {
         }
         _ => None,
     }
-}
-
-fn kind_of(parsed: &Expr, names: &Names) -> Option<ValueKind> {
-    Some(match parsed {
-        Expr::Ident(name) if names.is_bound(name) => ValueKind::Text,
-        Expr::Ident(name) => match &**name {
-            "retain" => ValueKind::Bool,
-            "qos" | "offset" => ValueKind::Number,
-            "text" | "client" | "user" => ValueKind::Text,
-            "topic" => ValueKind::Topic,
-            "binary" => ValueKind::Bytes,
-            "received" => ValueKind::Time,
-            "properties" => ValueKind::Map,
-            _ => return None,
-        },
-        Expr::Call(call) => match &*call.func_name {
-            "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_" | "_&&_" | "_||_" | "!_" | "bool" => ValueKind::Bool,
-            "_*_" | "_/_" | "_%_" | "int" | "uint" | "double" | "size" => ValueKind::Number,
-            "string" => ValueKind::Text,
-            "timestamp" | "timestampSeconds" | "timestampMillis" => ValueKind::Time,
-            _ => return None,
-        },
-        Expr::Literal(LiteralValue::Boolean(_)) => ValueKind::Bool,
-        Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_) | LiteralValue::Double(_)) => ValueKind::Number,
-        Expr::Literal(LiteralValue::String(_)) => ValueKind::Text,
-        Expr::Map(_) => ValueKind::Map,
-        Expr::List(_) => ValueKind::List,
-        _ => return None,
-    })
 }
 
 const MAX_LENGTH: usize = 16 * 1024;

@@ -39,6 +39,12 @@ impl<'a> Input<'a> {
         Self { message, topic, client, user, received, offset: 0, json: OnceLock::new(), steps: AtomicUsize::new(0) }
     }
 
+    /// The client id and the user name that an event under `$SYS` is about. They take the place of its publisher's.
+    pub fn subject_of_event(payload: &[u8]) -> Option<(String, Option<String>)> {
+        let event: Value = serde_json::from_slice(payload).ok()?;
+        Some((event["client"].as_str()?.into(), event["user"].as_str().map(Into::into)))
+    }
+
     pub fn text(&self) -> Option<&'a str> {
         str::from_utf8(self.message.payload).ok()
     }

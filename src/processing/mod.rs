@@ -5,6 +5,7 @@ mod document;
 mod expression;
 mod functions;
 mod input;
+mod kind;
 mod pattern;
 mod processors;
 mod rewrite;
@@ -17,8 +18,9 @@ mod template;
 mod tests;
 
 pub use self::datum::Datum;
-pub use self::expression::{BadExpression, EvaluationError, Expression, ValueKind};
+pub use self::expression::{BadExpression, EvaluationError, Expression};
 pub use self::input::Input;
+pub use self::kind::ValueKind;
 pub use self::pattern::{BadPattern, Pattern};
 pub use self::processors::{Action, Outcome, Plan, Processor, Processors, Step, Surroundings};
 pub use self::rule::{Output, Rule};

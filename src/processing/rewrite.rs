@@ -7,6 +7,7 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 
 use super::functions::{ARITHMETIC, CHARGE, ENVIRONMENT, add_pattern};
+use super::kind::{COMPARISONS, ValueKind, kind_of};
 use super::scope::Names;
 
 /// Why an expression is refused. It is worded to follow the expression's key.
@@ -28,6 +29,8 @@ pub enum BadExpression {
     Message,
     #[error("must be a condition, which is true or false")]
     NotCondition,
+    #[error("compares text with a number, which is never equal; put the number in quotes, or the text in int()")]
+    TextAgainstNumber,
 }
 
 pub(super) struct Rewriter<'a> {
@@ -77,6 +80,12 @@ impl<'a> Rewriter<'a> {
     }
 
     fn visit_call(&mut self, call: &mut CallExpr) -> Result<(), BadExpression> {
+        let kinds = Vec::from_iter(call.args.iter().filter_map(|argument| kind_of(&argument.expr, self.names)));
+        let is_mixed = kinds.contains(&ValueKind::Text) && kinds.contains(&ValueKind::Number);
+        // A loop's variable may hide a name.
+        if is_mixed && self.locals.is_empty() && COMPARISONS.contains(&&*call.func_name) {
+            return Err(BadExpression::TextAgainstNumber);
+        }
         let is_known = |name: &str| ENVIRONMENT.function(name).is_some();
         let namespace = call.target.as_deref().and_then(path_root);
         // The library would look for `math.abs` in the namespace first too.

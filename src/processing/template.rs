@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::datum::Datum;
-use super::expression::{BadExpression, EvaluationError, Expression, ValueKind};
+use super::expression::{BadExpression, EvaluationError, Expression};
+use super::kind::ValueKind;
 use super::scope::{Names, Scope};
 use crate::mqtt::{TopicError, TopicName};
 

@@ -79,6 +79,7 @@ fn a_bad_expression_is_refused_before_any_message() {
     let (deep, long) = (format!("{}1{}", "(".repeat(1000), ")".repeat(1000)), format!("1{}", " + 1".repeat(3000)));
     let cases = [
         ("payload.watts >", "is not valid CEL, at column 16"),
+        ("client == 7", "compares text with a number"),
         ("paylod.watts", "uses the unknown name paylod"),
         ("[1].all(x, x > 0) && x > 0", "uses the unknown name x"),
         ("offset", "uses the unknown name offset"),

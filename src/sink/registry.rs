@@ -61,15 +61,17 @@ impl Sinks {
         self.start_missing(tasks);
     }
 
-    /// Has a sink go on from the offset `next`. Returns the commit that makes this last, unless there is no such sink.
-    pub fn rewind(&self, name: &str, next: u64) -> Option<CommitPoint> {
+    /// Has a sink go on from the offset `next`. Unless there is no such sink, returns the commit that makes this last,
+    /// and the offset that follows the dead letters from before.
+    pub fn rewind(&self, name: &str, next: u64) -> Option<(CommitPoint, u64)> {
         let (tasks, Network { broker, clock, .. }) = (&mut *self.tasks.lock(), &*self.network);
         let sink = self.named(name)?;
         tasks.stop(|setup| setup.settings.name == name);
         let turn = &mut broker.turn(clock.now());
         broker.router.streams.rewind(&sink.cursor, next, turn);
+        let letters_end = broker.env.dead_letters.lock().shares.end;
         self.start_missing(tasks);
-        Some(turn.take_commit_point())
+        Some((turn.take_commit_point(), letters_end))
     }
 
     pub fn stop(&self) {

@@ -8,7 +8,6 @@ use super::failure::{Failure, WriteError};
 use super::progress::Sink;
 use crate::base::Timestamp;
 use crate::broker::journal::{PageItem, StreamEntry, record};
-use crate::mqtt::MessageRef;
 
 /// It has a connection of its own, and leaves the sink's offset alone.
 pub struct Requeuer {
@@ -25,8 +24,7 @@ impl Requeuer {
 
     /// Writes a dead letter as the message that it was, at `offset` of the sink's stream.
     pub async fn write(&mut self, offset: u64, letter: &StreamEntry<'_>) -> Result<(), Failure> {
-        let received = letter.dead_letter.as_ref().map_or(letter.message.received, |letter| letter.received);
-        let entry = StreamEntry { dead_letter: None, message: MessageRef { received, ..letter.message }, ..*letter };
+        let entry = letter.as_first_received();
         let id = (offset, entry.wall_time());
         if self.written.contains(&id) {
             return Ok(());

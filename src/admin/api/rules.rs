@@ -61,8 +61,9 @@ impl TrialRequest {
             properties: properties.properties().as_bytes(),
             payload: &payload,
         };
-        let input =
-            Input::new(message, self.client.as_deref().unwrap_or("client"), self.user.as_deref(), message.received);
+        let subject = topic.is_system().then(|| Input::subject_of_event(&payload)).flatten();
+        let (client, user) = subject.unwrap_or_else(|| (self.client.unwrap_or_else(|| "client".into()), self.user));
+        let input = Input::new(message, &client, user.as_deref(), message.received);
         Ok(Trial::of(&input, config, processors))
     }
 }

@@ -28,6 +28,7 @@ use crate::config::dedup::DedupRule;
 use crate::mqtt::{DelayedTopic, QoS, TopicFilter, TopicName, topic};
 use crate::observe::{Entry, Event, UserAndAddress, clip};
 use crate::storage::history::Span;
+use crate::{config, sink};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -127,12 +128,12 @@ pub async fn why_topic(
     let (streams, processors) = (streams(&admin, name), broker.router.processors.load_full());
     let (rules, schemas): (Vec<_>, Vec<_>) = processors.matching(&topic).into_iter().partition(|it| it.is_rule());
     let sinks = admin.handles.sinks.all();
-    let sinks = sinks.iter().map(|sink| &sink.setup.settings);
-    let sinks = sinks.filter(|sink| streams.contains(&sink.stream) && sink.selector.matches(&topic));
+    let takes_it = |sink: &config::Sink| streams.contains(&sink.stream) && sink.selector.matches(&topic);
+    let sinks = Vec::from_iter(sinks.iter().filter(|sink| takes_it(&sink.setup.settings)));
     let mut report = TopicReport {
         schemas: schemas.iter().map(|schema| schema.name.to_string()).collect(),
         rules: rules.iter().map(|rule| rule.name.to_string()).collect(),
-        sinks: sinks.map(|sink| sink.name.clone()).collect(),
+        sinks: sinks.iter().map(|sink| sink.cursor.name.to_string()).collect(),
         topic: topic.clone(),
         recipients: Vec::new(),
         excluded: Vec::new(),
@@ -159,7 +160,11 @@ pub async fn why_topic(
     });
     report.excluded.extend(refused.take_while(|exclusion| space.take(exclusion)));
     let dedup = DedupRule::find(&broker.env.settings.dedup.load(), name).cloned();
-    report.diagnosis = topic_diagnosis::findings(&report, &[schemas, rules].concat(), dedup.as_deref());
+    let sinks = Vec::from_iter(sinks.iter().map(|sink| match sink.progress.lock().state {
+        sink::State::Running => sink.cursor.name.to_string(),
+        state => format!("{} (which is {}; see `darter sinks`)", sink.cursor.name, state.name()),
+    }));
+    report.diagnosis = topic_diagnosis::findings(&report, &[schemas, rules].concat(), &sinks, dedup.as_deref());
     Ok(Json(report))
 }
 

@@ -81,7 +81,7 @@ impl SinkStatus {
     }
 
     /// What an operator has to see to, if anything.
-    pub fn warning(&self, overflow: Overflow) -> Option<String> {
+    pub fn warning(&self, overflow: Overflow, is_store_full: bool) -> Option<String> {
         let Self { name, stream, lag_bytes, max_size_bytes, .. } = self;
         if lag_bytes.saturating_mul(2) >= *max_size_bytes && *lag_bytes > 0 {
             let outcome = if overflow == Overflow::Refuse { "publishers are refused" } else { "the oldest are lost" };
@@ -89,6 +89,9 @@ impl SinkStatus {
             Some(format!(
                 "the sink {name} has yet to write {lag} of the {limit} that {stream} holds; when that is full, {outcome}"
             ))
+        } else if is_store_full && self.state != State::Running.name() && *lag_bytes > 0 {
+            let (lag, state) = (ByteSize(*lag_bytes), &self.state);
+            Some(format!("the store is full, and {lag} of it wait for the sink {name}, which is {state}"))
         } else {
             (self.state == State::Stopped.name())
                 .then(|| format!("the sink {name} has stopped; `darter sinks` has the cause"))

@@ -11,6 +11,7 @@ use super::{BridgeStatus, DeadLetterCounts, ProcessingCounts, SinkStatus, Stream
 use crate::admin::error::ApiError;
 use crate::admin::history::Rates;
 use crate::admin::state::AdminState;
+use crate::broker::journal::Health;
 use crate::observe::Discard;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -170,7 +171,8 @@ impl Status {
         let warning =
             unwritten.map(|count| format!("the disk does not take the audit trail; entries that wait: {count}"));
         let sinks = SinkStatus::all(admin, false).await?;
-        let of_sinks = sinks.iter().filter_map(|sink| sink.warning(env.settings.storage.overflow));
+        let is_full = env.health() == Health::Full;
+        let of_sinks = sinks.iter().filter_map(|sink| sink.warning(env.settings.storage.overflow, is_full));
         let (delayed, delayed_bytes) = broker.router.delayed.lock().amount();
         let delayed = Amount { messages: delayed as u64, bytes: delayed_bytes };
         Ok(Self {

@@ -141,6 +141,12 @@ pub struct Gap {
 pub struct OffsetSet(BTreeMap<u64, u64>);
 
 impl StreamEntry<'_> {
+    /// A dead letter as the entry that it was made of.
+    pub fn as_first_received(&self) -> Self {
+        let received = self.dead_letter.as_ref().map_or(self.message.received, |letter| letter.received);
+        Self { dead_letter: None, message: MessageRef { received, ..self.message }, ..*self }
+    }
+
     /// When it joined its stream, on the wall clock.
     pub fn wall_time(&self) -> Timestamp {
         self.message.received.shifted(self.wall_offset)

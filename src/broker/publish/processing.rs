@@ -26,11 +26,9 @@ pub(super) fn process<'t>(
     turn: &mut Turn<'_>,
 ) -> Result<Published, Refusal> {
     let Publication { message, publisher, origin, .. } = publication;
-    // An event is about a client, who takes the place of the publisher.
-    let event: Option<serde_json::Value> =
-        (origin == Origin::System).then(|| serde_json::from_slice(message.payload).ok()).flatten();
-    let (client, user) = match event.as_ref().and_then(|event| Some((event["client"].as_str()?, &event["user"]))) {
-        Some((client, user)) => (client.into(), user.as_str()),
+    let subject = (origin == Origin::System).then(|| Input::subject_of_event(message.payload)).flatten();
+    let (client, user) = match &subject {
+        Some((client, user)) => (client.as_str().into(), user.as_deref()),
         None => (publisher.client_id.clone(), principal.get_or_insert_with(|| publisher.principal()).identity.user()),
     };
     let input = Input::new(*message, &client, user, turn.now.shifted(turn.observers.wall_offset.get()));

@@ -63,7 +63,12 @@ pub(super) fn dead_letters(api: &ApiClient, options: &DeadLetterOptions) -> Outc
     let outcome: Requeued = api.call(Method::POST, &["dead-letters", "requeue"], &query)?;
     let exit = output.output.show(&outcome, |Requeued { requeued, left }| {
         let left = left.iter().map(|(cause, count)| format!("\n{count} left: {}", escaped(cause)));
-        format!("{requeued} requeued{}", String::from_iter(left))
+        match (requeued, String::from_iter(left)) {
+            (0, left) if left.is_empty() && client.is_some() => {
+                "0 requeued: no dead letter matches; those of a sink are under '$sink/NAME'".into()
+            }
+            (_, left) => format!("{requeued} requeued{left}"),
+        }
     })?;
     Ok(if outcome.left.is_empty() { exit } else { Exit::Failure })
 }

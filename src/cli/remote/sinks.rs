@@ -6,7 +6,7 @@ use super::client::ApiClient;
 use super::format::{Outcome, Output};
 use super::times::{self, GivenTime};
 use crate::admin::api::{Rewound, SinkStatus};
-use crate::base::format_age;
+use crate::base::{counted, format_age};
 use crate::cli::table::{TextTable, escaped};
 
 #[derive(clap::Args)]
@@ -35,12 +35,17 @@ pub(super) fn sinks(api: &ApiClient, Options { action, output }: &Options) -> Ou
     };
     let rewound @ Rewound { from, to } =
         api.call(Method::POST, &["sinks", name, "rewind"], &[("to", Some(&to.text))])?;
-    let effect = if to <= from { format!("reads {} again", from - to) } else { format!("skips {}", to - from) };
-    output.report(&rewound, format_args!("{name} goes on from @{to}, and so {effect} of its stream's messages"))
+    let count = counted(from.abs_diff(to), "message");
+    let effect = if to <= from { format!("reads {count} again") } else { format!("skips {count}") };
+    output.report(&rewound, format_args!("{name} goes on from @{to}, and so {effect}"))
 }
 
 pub(super) fn lag(SinkStatus { lag_messages, lag_seconds, .. }: &SinkStatus) -> String {
-    if *lag_messages == 0 { "none".into() } else { format!("{lag_messages} messages, {}", format_age(*lag_seconds)) }
+    if *lag_messages == 0 {
+        "none".into()
+    } else {
+        format!("{}, {}", counted(*lag_messages, "message"), format_age(*lag_seconds))
+    }
 }
 
 fn list(all: &[SinkStatus]) -> String {

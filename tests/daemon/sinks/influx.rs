@@ -51,6 +51,8 @@ fn points_arrive_whole_once_and_whatever_their_numbers_look_like() {
     );
     broker.command(&["sinks", "rewind", "out", "--to", "earliest"]);
     broker.json_when(&["sinks"], |all| all[0]["written"] == 1004 && all[1]["written"] == 1);
+    caught_up(&broker);
+    assert_eq!(letter_details(&broker).len(), 2, "the letters from before the rewind count as requeued");
 
     assert_eq!(query("SELECT count(watts), sum(value) FROM out")["values"], json!([[0, 501, 21.5]]));
     let point = query(r#"SELECT meter, watts, "a b,c=d_on", note, time_ FROM out WHERE meter != '7'"#);

@@ -132,7 +132,10 @@ fn a_rewind_writes_again_and_a_reload_adds_changes_and_removes_sinks() {
     let (mut client, url) = (broker.client(V5, "c"), database_url(database.address));
     client.publish_all(readings(0..10));
     caught_up(&broker);
-    assert_holds(&broker.command(&["sinks", "rewind", "out", "--to", "@7"]), &["goes on from @7", "reads 3 again"]);
+    assert_holds(
+        &broker.command(&["sinks", "rewind", "out", "--to", "@7"]),
+        &["goes on from @7", "reads 3 messages again"],
+    );
     database.wait_for(WATTS, &listed((0..10).chain(7..10)));
     assert_holds(&broker.complaint(&["sinks", "rewind", "out", "--to", "@11"], 2), &["beyond the stream's end"]);
     assert_holds(&broker.complaint(&["sinks", "rewind", "other", "--to", "now"], 1), &["no sink \"other\""]);
