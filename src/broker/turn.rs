@@ -28,6 +28,8 @@ pub struct Turn<'a> {
     pub traffic: Traffic,
     /// Present while anybody is watching traffic.
     pub taps: Option<&'a Taps>,
+    /// That of the last message which it has taken for later.
+    pub delayed_id: Option<u64>,
     /// Records that go to the journal by the end of the turn.
     pub staged: Batch,
     /// How many of their positions are taken by records that nobody waits for.
@@ -52,6 +54,7 @@ impl<'a> Turn<'a> {
             work: 0,
             traffic: Traffic::default(),
             taps: observers.taps.are_open().then_some(&observers.taps),
+            delayed_id: None,
             staged: Batch::default(),
             staged_lazily: 0,
             written: CommitPoint(0),

@@ -66,16 +66,13 @@ pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publicatio
         properties: properties.properties().as_bytes(),
         payload: &payload,
     };
-    let (publish::Published { matched, duplicate, delayed_id }, commit_point) = route(&admin, message)?;
+    let (published, commit_point) = route(&admin, message)?;
     // The wait for the disk can be long, and parsed properties are several times their size in the request.
     drop((publication, properties, payload));
-    admin
-        .commit(commit_point)
-        .await
-        .map(|()| Json(Published { matched, duplicate, delayed_id: delayed_id.map(Into::into) }))
+    admin.commit(commit_point).await.map(|()| Json(published))
 }
 
-fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(publish::Published, CommitPoint), ApiError> {
+fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(Published, CommitPoint), ApiError> {
     let turn = &mut admin.broker().turn(message.received);
     if message.size() > turn.limits.max_packet_size as usize {
         return Err(ApiError::TooLarge);
@@ -83,7 +80,7 @@ fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(publish::Publis
     let (router, publisher) = (&admin.broker().router, Session::internal("$admin"));
     let published = publish_one(router, &publisher, &message, (Origin::Acknowledged, None), turn);
     let commit_point = turn.take_commit_point();
-    let published = published.map_err(|refusal| match refusal {
+    let publish::Published { matched, duplicate } = published.map_err(|refusal| match refusal {
         Refusal::Denied(denial) => ApiError::from(*denial),
         Refusal::QuotaExceeded(exceeded) => exceeded.into(),
         Refusal::Invalid(_) | Refusal::BadDelay(_) => ApiError::Unpublishable(refusal),
@@ -92,7 +89,7 @@ fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(publish::Publis
         }
     })?;
     turn.traffic.messages_received += 1;
-    Ok((published, commit_point))
+    Ok((Published { matched, duplicate, delayed_id: turn.delayed_id }, commit_point))
 }
 
 pub(super) fn payload_of(text: Option<String>, base64: Option<&str>) -> Result<Vec<u8>, ApiError> {

@@ -38,5 +38,6 @@ pub(super) fn delay(
     if message.qos != QoS::AtMostOnce {
         turn.require_commit();
     }
-    Ok(Published { matched: true, duplicate: false, delayed_id: id.try_into().ok() })
+    turn.delayed_id = Some(id);
+    Ok(Published { matched: true, duplicate: false })
 }

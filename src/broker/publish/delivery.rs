@@ -146,7 +146,7 @@ pub(super) fn discard_duplicate(publication: Publication<'_>, id: &str, turn: &m
     }
     turn.stage_repeat_guard(publication.repeat_guard);
     turn.require_commit();
-    Published { matched: true, duplicate: true, delayed_id: None }
+    Published { matched: true, duplicate: true }
 }
 
 /// Discards a message that has reached nobody, against its publisher. It becomes a dead letter at any QoS, and an answer

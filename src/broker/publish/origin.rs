@@ -1,6 +1,5 @@
 //! Where a message comes from, and what becomes of it.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::auth::Denial;
@@ -49,9 +48,10 @@ pub struct Published {
     pub matched: bool,
     /// It repeats a request, and went nowhere.
     pub duplicate: bool,
-    /// Present if it waits until it is due.
-    pub delayed_id: Option<NonZeroU64>,
 }
+
+// A larger result is copied through memory for every message, which slows QoS 0 by a tenth.
+const _: () = assert!(size_of::<Published>() <= 2 && size_of::<Result<Published, Refusal>>() <= 16);
 
 /// Why a message has reached nobody.
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +67,7 @@ pub enum Refusal {
     QuotaExceeded(#[from] QuotaExceeded),
     /// It fails a schema, at this place and for this cause.
     #[error("the payload is not valid: {0}")]
-    Invalid(Arc<str>),
+    Invalid(Arc<String>),
     #[error(transparent)]
     BadDelay(#[from] BadDelay),
 }

@@ -106,7 +106,7 @@ impl<'t, 'r> Pipeline<'t, 'r> {
         if self.burst.is_full() {
             self.flush(turn);
         }
-        Published { matched: true, ..Published::default() }
+        Published { matched: true, duplicate: false }
     }
 }
 

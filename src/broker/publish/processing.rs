@@ -72,7 +72,7 @@ fn refuse_if_invalid(plan: &Plan<'_>, publication: Publication<'_>, turn: &mut T
     if publication.origin != Origin::Requeued {
         discard_unrouted(publication.publisher, publication.message, Discard::Invalid, &cause, turn);
     }
-    Some(Refusal::Invalid(cause.into()))
+    Some(Refusal::Invalid(Arc::new(cause.into())))
 }
 
 fn describe_refusal(plan: &Plan<'_>, cause: Option<usize>) -> Option<Box<str>> {
