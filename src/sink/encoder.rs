@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::fields::EncodeError;
 use super::postgres::RowFormat;
 use super::{influx, json};
-use crate::base::Timestamp;
 use crate::broker::journal::StreamEntry;
 use crate::config::{self, HttpFormat};
-use crate::processing::{Datum, EvaluationError, Expression, Input, Scope};
+use crate::processing::{Input, Scope};
 
 #[derive(Clone)]
 pub(super) enum Encoder {
@@ -16,16 +16,6 @@ pub(super) enum Encoder {
     Influx,
     #[cfg(feature = "kafka")]
     Kafka,
-}
-
-/// Why a sink can make nothing of a message. It quotes no value.
-#[derive(Debug, thiserror::Error)]
-pub enum EncodeError {
-    /// With the name of the key or the column.
-    #[error("in {0}, {1}")]
-    Expression(String, EvaluationError),
-    #[error("{0}")]
-    Unfit(&'static str),
 }
 
 impl Encoder {
@@ -63,19 +53,4 @@ pub fn preview(settings: &config::Sink, input: &Input<'_>) -> Result<Option<Stri
 
 fn select<'a>(settings: &'a config::Sink, input: &'a Input<'a>) -> Result<Option<Scope<'a>>, EncodeError> {
     settings.selector.select(input).map_err(|cause| EncodeError::Expression("when".into(), cause))
-}
-
-/// Hands `take` the value of a column, which is null if a field is missing.
-pub(super) fn evaluate<T>(
-    (name, expression): &(String, Expression),
-    scope: &Scope<'_>,
-    take: impl FnMut(Datum<'_>) -> T,
-) -> Result<T, EncodeError> {
-    expression.evaluate_or_null(scope, take).map_err(|cause| EncodeError::Expression(name.clone(), cause))
-}
-
-/// It is the same each time that a message is written. The time tells apart two messages that a restored backup has given
-/// one offset.
-pub(super) fn message_id(stream: &str, offset: u64, received: Timestamp) -> String {
-    format!("{stream}-{offset}-{}", received.0)
 }

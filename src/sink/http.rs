@@ -9,8 +9,8 @@ use hyper::{HeaderMap, Method, Request, Uri};
 use url::{Position, Url};
 
 use super::batch::Rows;
-use super::encoder::message_id;
 use super::failure::{Failure, quoting};
+use super::fields::message_id;
 use super::setup::SinkSetup;
 use crate::auth::HttpClient;
 use crate::config::HttpFormat;

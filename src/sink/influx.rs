@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use super::encoder::{EncodeError, evaluate};
+use super::fields::{EncodeError, evaluate};
 use crate::config;
 use crate::processing::{Datum, Scope};
 

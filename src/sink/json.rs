@@ -1,6 +1,6 @@
 //! A message as a JSON object.
 
-use super::encoder::{EncodeError, evaluate, message_id};
+use super::fields::{EncodeError, evaluate, message_id};
 use crate::config;
 use crate::processing::{Datum, Scope};
 

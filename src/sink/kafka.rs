@@ -14,8 +14,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use super::batch::Rows;
-use super::encoder::{EncodeError, message_id};
 use super::failure::{Failure, WriteError};
+use super::fields::{EncodeError, message_id};
 use super::json;
 use super::setup::SinkSetup;
 use crate::broker::journal::record;

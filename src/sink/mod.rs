@@ -7,6 +7,7 @@ mod batch;
 mod destination;
 mod encoder;
 mod failure;
+mod fields;
 mod http;
 mod influx;
 mod json;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::processing::{Datum, Expression, Input, Scope, ValueKind};
-use crate::sink::encoder::{EncodeError, evaluate};
+use crate::sink::fields::{EncodeError, evaluate};
 
 pub struct RowFormat {
     pub(super) statement: String,

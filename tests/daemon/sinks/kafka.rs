@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::thread;
+use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Headers, OwnedMessage};
@@ -40,12 +41,14 @@ fn records_keep_the_order_of_their_keys_through_errors_an_outage_and_a_crash() {
     caught_up(&broker);
     assert_holds(&letter_details(&broker)[0], &["@500: ", "too large"]);
 
-    (1..=3).for_each(|id| cluster.broker_down(id).unwrap());
+    // `broker_down` binds its port anew, and aborts the process if another test is starting a program just then.
+    let delay_answers = |delay| (1..=3).for_each(|id| cluster.broker_round_trip_time(id, delay).unwrap());
+    delay_answers(Duration::from_hours(1));
     publish(&broker, 500..1000);
     troubled(&broker, "retrying", "");
     broker.crash();
     cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
-    (1..=3).for_each(|id| cluster.broker_up(id).unwrap());
+    delay_answers(Duration::ZERO);
     caught_up(&broker);
 
     let (consumer, mut partitions) = (consumer(&cluster.bootstrap_servers()), TopicPartitionList::new());
