@@ -40,6 +40,8 @@ impl Publishes {
     }
 
     /// Sends a message down the pipeline and queues its acknowledgement. A refusal is for the caller to answer.
+    ///
+    /// It returns the refusal, if there is one. In a box, that is not copied through memory for each message that is accepted.
     #[inline(always)]
     pub fn accept(
         &mut self,
@@ -48,13 +50,13 @@ impl Publishes {
         pipeline: &mut Pipeline<'_, '_>,
         replies: &mut Replies,
         turn: &mut Turn<'_>,
-    ) -> Result<Result<(), Refusal>, Close> {
+    ) -> Result<Option<Box<Refusal>>, Close> {
         let (&Publish { qos, retain, id, expiry, payload, .. }, session) = (publish, pipeline.publisher);
         let exchange = id.filter(|_| qos == QoS::ExactlyOnce);
         if exchange.is_some_and(|id| !session.lock().inbound().open(id, turn)) {
             // A repeat is answered and not routed again [MQTT-4.3.3-10]. The answer queues behind the original's.
             replies.acknowledge_publish(publish, ReasonCode::SUCCESS);
-            return Ok(Ok(()));
+            return Ok(None);
         }
         // The identifier is free for a new message [MQTT-4.3.3-9].
         let free_id = |turn: &mut Turn<'_>| exchange.map(|id| session.lock().inbound().close(id, turn));
@@ -71,7 +73,7 @@ impl Publishes {
             Ok(published) => published,
             Err(refusal) => {
                 free_id(turn);
-                return Ok(Err(refusal));
+                return Ok(Some(refusal.into()));
             }
         };
         if repeat_guard.is_some() {
@@ -81,7 +83,7 @@ impl Publishes {
         let is_taken = published.matched || retain;
         let reason = if is_taken { ReasonCode::SUCCESS } else { ReasonCode::NO_MATCHING_SUBSCRIBERS };
         replies.acknowledge_publish(publish, reason);
-        Ok(Ok(()))
+        Ok(None)
     }
 
     /// Takes PUBREL, and queues PUBCOMP.

@@ -266,8 +266,8 @@ impl Connection {
         if self.slow_path.is_some() {
             pipeline.hook_answer = self.take_hook_answers().and_then(|mut answers| answers.pop()).map(Box::new);
         }
-        let outcome = self.publishes.accept(topic, publish, pipeline, &mut self.replies, turn)?;
-        if let Err(Refusal::HookUnasked) = outcome {
+        let refusal = self.publishes.accept(topic, publish, pipeline, &mut self.replies, turn)?;
+        if let Some(Refusal::HookUnasked) = refusal.as_deref() {
             let topic = DelayedTopic::real_topic(topic, turn.settings.delayed().is_some());
             self.ask(Question::Hook(Access::Write, vec![topic.as_bytes().into()]));
             return Ok(());
@@ -280,7 +280,7 @@ impl Connection {
         {
             self.input.pause = Pause::Rate(until);
         }
-        outcome.or_else(|refusal| self.refuse(topic, publish, refusal, turn))
+        refusal.map_or(Ok(()), |refusal| self.refuse(topic, publish, *refusal, turn))
     }
 
     #[cold]
