@@ -142,7 +142,7 @@ fn shortened(value: Value) -> Value {
 }
 
 const SHOWN: &str = "address client client_id count days delay_seconds deny deny_publish deny_subscribe disabled dry_run end_sessions \
-    expires filter for generate hosts name new priority publish qos rate reason retain revoked role roles rsa serial \
+    expires filter for generate hosts name new priority publish qos rate reason retain revoked role roles rsa search serial \
     signed_elsewhere since subscribe to topic until user";
 const HIDDEN: &str =
     "certificate content_type expiry_seconds hash password payload payload_base64 request user_properties";

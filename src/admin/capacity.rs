@@ -58,7 +58,7 @@ pub(super) async fn limit(
     let is_query = matches!(*request.method(), Method::GET | Method::HEAD);
     let (request, _received) = capacity.receive(request).await?;
     let _permit = match &*path {
-        "/healthz" | "/readyz" => None,
+        "/healthz" | "/readyz" | "/api/v1/caller" => None,
         _ if is_query => capacity.queries.acquire().await.ok(),
         // These two name all that they have changed. A refusal would hide that, so it has to come first.
         "/api/v1/reload" | "/api/v1/retained" => {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
+use axum::http::Uri;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -192,11 +193,21 @@ async fn serve_http(
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(close.clone());
         request.extensions_mut().insert(origin);
+        unescape_dots(request.uri_mut());
         routes.call(request)
     });
     tokio::select! {
         outcome = http.serve_connection(TokioIo::new(stream), service) => outcome.map_err(io::Error::other),
         () = close.0.notified() => Err(io::ErrorKind::TimedOut.into()),
+    }
+}
+
+/// A browser drops `.` and `..` from a path, however they are encoded. So such a name comes after `%FF`, which no text holds.
+fn unescape_dots(uri: &mut Uri) {
+    if uri.path().contains("/%FF.")
+        && let Ok(plain) = uri.to_string().replacen("/%FF.", "/.", 1).parse()
+    {
+        *uri = plain;
     }
 }
 

@@ -19,12 +19,15 @@ mod metrics;
 mod nodes;
 mod reload;
 mod report;
+mod search;
 mod server;
 mod state;
 mod stream_pages;
+mod subscribers;
 mod sys_topics;
 mod timeline;
 mod topic_diagnosis;
+mod topic_tree;
 
 pub use self::listener::{AdminError, ControlSocket};
 pub use self::reload::{Affected, InForce, Reload, ReloadError, ReloadReport};

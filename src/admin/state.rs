@@ -14,6 +14,7 @@ use super::capacity::Capacity;
 use super::error::ApiError;
 use super::history::History;
 use super::reload::{InForce, Reload};
+use super::topic_tree::RecentCounts;
 use crate::auth::directory::Directory;
 use crate::base::Timestamp;
 use crate::bridge::BridgeMonitors;
@@ -49,6 +50,7 @@ pub struct AdminState {
     pub(super) import: Mutex<Option<(usize, usize)>>,
     /// Present from the start of a drain until it is cancelled.
     pub(super) drain: Mutex<Option<AbortHandle>>,
+    pub(super) topic_counts: RecentCounts,
     /// Every session in the order of client ids, kept so that each further page of a listing costs only its own size.
     sorted: Mutex<Option<(Timestamp, SortedSessions)>>,
     stats: Mutex<Option<(Timestamp, SessionStats)>>,
@@ -114,6 +116,7 @@ impl AdminState {
             requeuing: tokio::sync::Mutex::default(),
             import: Mutex::default(),
             drain: Mutex::default(),
+            topic_counts: RecentCounts::default(),
             sorted: Mutex::default(),
             stats: Mutex::default(),
         }
@@ -130,6 +133,10 @@ impl AdminState {
 
     pub(super) fn directory(&self) -> &Directory {
         &self.handles.directory
+    }
+
+    pub(super) fn health(&self) -> &'static str {
+        if self.broker().env.is_cut_off() { "cut off" } else { self.broker().env.health().name() }
     }
 
     /// For the routes of users and roles.
@@ -212,6 +219,7 @@ impl AdminState {
             seconds.tick().await;
             self.history.lock().sample(&self.broker().env, self.now());
             self.sorted.lock().take_if(|(taken, _)| self.now().since(*taken) > MAX_SORTED_AGE);
+            self.topic_counts.forget_old(self.now());
         }
     }
 }

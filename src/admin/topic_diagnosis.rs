@@ -35,7 +35,10 @@ pub(super) fn findings(
         findings.push(finding("no_recipients", text.into()));
     }
     if let Some(away) = plain.iter().find(|recipient| !recipient.online) {
-        findings.push(finding("offline_recipient", format!("{} is offline, so messages wait for it.", away.client_id)));
+        let id = &away.client_id;
+        let text =
+            format!("{id} is offline. Messages at QoS 1 and 2 are queued for it, and those at QoS 0 are discarded.");
+        findings.push(finding("offline_recipient", text));
     }
     if groups.len() > 1 {
         let text = format!(

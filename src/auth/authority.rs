@@ -49,6 +49,13 @@ pub struct Renewed {
     pub expires: String,
 }
 
+/// What a client must know of a server's certificate.
+pub struct ServerCertificate {
+    /// The first of its names that is no wildcard.
+    pub host: Option<String>,
+    pub ca_file: Option<PathBuf>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
     #[error("cannot use {}: {}", .0.display(), .1)]
@@ -141,6 +148,22 @@ impl Authority {
         X509Certificate::from_der(&self.der).is_ok_and(|(_, own)| {
             own.subject() != certificate.subject() && certificate.verify_signature(Some(own.public_key())).is_ok()
         })
+    }
+}
+
+impl ServerCertificate {
+    /// Its `ca_file` is the first of the `candidates` that holds a root which has signed it, or any of its chain.
+    pub fn read(file: &Path, mut candidates: impl Iterator<Item = PathBuf>) -> Option<Self> {
+        let chain = Vec::from_iter(certificates(&read(file).ok()?));
+        let chain = Vec::from_iter(chain.iter().map_while(|der| Some(X509Certificate::from_der(der).ok()?.1)));
+        let is_root = |der: Vec<u8>| {
+            X509Certificate::from_der(&der).is_ok_and(|(_, root)| {
+                let is_signed = |link: &X509Certificate<'_>| link.verify_signature(Some(root.public_key())).is_ok();
+                root.subject() == root.issuer() && chain.iter().any(is_signed)
+            })
+        };
+        let ca_file = candidates.find(|file| read(file).is_ok_and(|text| certificates(&text).any(is_root)));
+        Some(Self { host: alternative_names(chain.first()?).find(|name| !name.starts_with('*')), ca_file })
     }
 }
 

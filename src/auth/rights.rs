@@ -158,6 +158,14 @@ impl Rights {
         losses
     }
 
+    /// Some topic that the client may publish to, as it would name that under a `mount_point`.
+    pub fn writable_topic(&self, mount_point: &str) -> Option<String> {
+        let named = self.filters().map(|filter| filter.replace(['+', '#'], "hello"));
+        let topics = [format!("{mount_point}hello")].into_iter().chain(named);
+        let mut allowed = topics.filter(|topic| self.allows(Access::Write, topic.as_bytes()));
+        allowed.find_map(|topic| topic.strip_prefix(mount_point).filter(|rest| !rest.is_empty()).map(Into::into))
+    }
+
     fn filters(&self) -> impl Iterator<Item = String> {
         self.0.iter().flat_map(|own| own.rules().flat_map(Rules::list).map(|rule| rule.filter_for(own.names())))
     }

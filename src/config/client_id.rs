@@ -26,6 +26,15 @@ impl ClientIdPattern {
         Some(self.0.strip_suffix('*')?.replace("%u", user))
     }
 
+    /// A client id that the user may have: its own name, if that is one.
+    pub fn example_for(&self, user: &str) -> String {
+        match self.prefix_for(user) {
+            _ if self.matches(user, user) => user.into(),
+            Some(prefix) => prefix + "1",
+            None => self.text_for(user),
+        }
+    }
+
     pub fn text_for(&self, user: &str) -> String {
         self.0.replace("%u", user)
     }

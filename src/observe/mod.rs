@@ -3,6 +3,7 @@
 mod discard;
 mod event;
 mod history;
+mod live_topics;
 mod meters;
 mod observers;
 mod packet;
@@ -12,6 +13,7 @@ mod taps;
 pub use self::discard::{Discard, DiscardCounts, Examples};
 pub use self::event::{Absence, ConnectionInfo, Ending, Event, Refused, UserAndAddress, clip, short};
 pub use self::history::{Happening, Unwritten};
+pub use self::live_topics::{LastMessage, LiveTopics};
 pub use self::meters::{COMMIT_BUCKETS, Meters, Traffic};
 pub use self::observers::Observers;
 pub use self::packet::{Direction, PacketDetails};

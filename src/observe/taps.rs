@@ -1,6 +1,5 @@
 //! Watching live traffic. With no tap open, a turn pays for one look at a flag.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -10,17 +9,17 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::{Direction, PacketDetails};
+use super::{Direction, LiveTopics, PacketDetails};
 use crate::base::Timestamp;
 use crate::mqtt::codec::{Frame, PacketSummary, PacketType, Version};
-use crate::mqtt::{MessageRef, QoS, topic};
+use crate::mqtt::{MessageRef, topic};
 
 #[derive(Default)]
 pub struct Taps {
     open: AtomicBool,
     traces: ArcSwap<Vec<Arc<Trace>>>,
     /// Held to change `traces` or `open`.
-    topics: Mutex<Option<Topics>>,
+    topics: Mutex<Option<LiveTopics>>,
 }
 
 /// What a trace is to show. A packet must meet both conditions.
@@ -57,24 +56,6 @@ pub struct PacketContext<'a> {
     pub direction: Direction,
 }
 
-/// The last message on each topic, for as long as somebody keeps asking.
-struct Topics {
-    latest: BTreeMap<Box<[u8]>, LastMessage>,
-    is_partial: bool,
-    until: Timestamp,
-}
-
-#[derive(Clone)]
-pub struct LastMessage {
-    pub at: Timestamp,
-    pub publisher: Arc<str>,
-    pub qos: QoS,
-    pub size: usize,
-    /// The start of the payload.
-    pub preview: Vec<u8>,
-    pub messages: u64,
-}
-
 impl Taps {
     #[inline]
     pub fn are_open(&self) -> bool {
@@ -93,22 +74,25 @@ impl Taps {
         Some((trace, receiver))
     }
 
-    /// The last message on each topic since the first call, and whether there were too many topics to keep all.
-    pub fn topics(&self, now: Timestamp) -> (BTreeMap<Box<[u8]>, LastMessage>, bool) {
+    /// Shows `look` the last message on each topic since the first call. Publishers wait meanwhile, so it must be brief.
+    pub fn live_topics<T>(&self, now: Timestamp, look: impl FnOnce(&mut LiveTopics) -> T) -> T {
         let mut topics = self.topics.lock();
-        let topics = topics.get_or_insert_with(|| Topics { latest: BTreeMap::new(), is_partial: false, until: now });
-        topics.until = now.plus_seconds(LEASE_SECONDS);
+        let topics = topics.get_or_insert_with(|| LiveTopics::new(now));
+        topics.until = topics.until.max(now.plus_seconds(LiveTopics::LEASE_SECONDS));
         self.open.store(true, Relaxed);
-        (topics.latest.clone(), topics.is_partial)
+        look(topics)
     }
 
     /// Closes the taps that nobody is reading.
     pub fn close_unread(&self, now: Timestamp) {
         let mut topics = self.topics.lock();
-        topics.take_if(|topics| topics.until < now);
+        let unread = topics.take_if(|topics| topics.until < now);
+        topics.iter_mut().for_each(|topics| topics.close_unread(now));
         let traces = Vec::from_iter(self.traces.load().iter().filter(|trace| !trace.sender.is_closed()).cloned());
         self.open.store(topics.is_some() || !traces.is_empty(), Relaxed);
         self.traces.store(traces.into());
+        // Freeing it takes a while, and publishers must not wait for that.
+        drop((topics, unread));
     }
 
     /// Whether any trace could show a packet of this client.
@@ -144,17 +128,9 @@ impl Taps {
     /// Records a message that its publisher was allowed to send.
     #[cold]
     pub fn record_message(&self, message: &MessageRef<'_>, publisher: &Arc<str>) {
-        let Some(Topics { latest, is_partial, .. }) = &mut *self.topics.lock() else { return };
-        let messages = latest.get(message.topic).map_or(0, |last| last.messages);
-        if messages == 0 && (latest.len() >= MAX_TOPICS || message.topic.len() > MAX_TOPIC_LENGTH) {
-            return *is_partial = true;
+        if let Some(topics) = &mut *self.topics.lock() {
+            topics.record(message, publisher);
         }
-        let (size, publisher) = (message.payload.len(), publisher.clone());
-        let preview = message.payload[..size.min(MAX_PREVIEW)].to_vec();
-        latest.insert(
-            message.topic.into(),
-            LastMessage { at: message.received, publisher, qos: message.qos, size, preview, messages: messages + 1 },
-        );
     }
 }
 
@@ -187,8 +163,3 @@ impl Trace {
 /// The packets that may wait for the reader of one trace.
 const TRACE_BUFFER: usize = 8192;
 const MAX_TRACES: usize = 16;
-
-const LEASE_SECONDS: u32 = 30;
-const MAX_TOPICS: usize = 5000;
-const MAX_TOPIC_LENGTH: usize = 1024;
-const MAX_PREVIEW: usize = 256;

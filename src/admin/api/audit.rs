@@ -3,10 +3,12 @@
 use axum::extract::{Query, State};
 use axum::response::Response;
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::IntoParams;
 
 use crate::admin::error::{ApiError, Failure};
-use crate::admin::lines::{Format, Lines, add_json};
+use crate::admin::lines::{Excerpt, Format, Lines, add_json};
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, blocking};
 use crate::base::Timestamp;
 use crate::storage::audit::AuditEntry;
@@ -18,6 +20,12 @@ pub struct Selection {
     since: Option<String>,
     /// In the same forms; `now` by default.
     until: Option<String>,
+    /// Part of who, from where, the action or a detail, or a filter that a detail matches.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
+    /// Only the last so many, and 10,000 at most. `X-Total-Count` then says how many there are.
+    last: Option<usize>,
 }
 
 /// Who has changed what on this node, and who has tried to: the oldest entry first, and one to a line.
@@ -25,29 +33,32 @@ pub struct Selection {
     (status = OK, body = AuditEntry, content_type = "application/x-ndjson"), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn audit(
     State(admin): Admin,
-    Query(Selection { since, until }): Query<Selection>,
+    Query(Selection { since, until, search, last }): Query<Selection>,
 ) -> Result<Response, ApiError> {
     let (audit, clock) = (admin.handles.audit.clone().ok_or(ApiError::NoHistory)?, admin.wall_clock());
     let on_wall = |bound: String| clock.resolve(bound.parse()?).map(|time| clock.on_wall(time));
     let (since, until) = (since.map(on_wall).transpose()?, until.map(on_wall).transpose()?);
     let mut entries =
         blocking(move || audit.read(since.unwrap_or_default(), until.unwrap_or(Timestamp::NEVER))).await??;
-    Lines::answer(&admin, Format::Json, async move |lines| {
+    Lines::answer_with(&admin, (Format::Json, Excerpt { last, sample: None }), async move |lines| {
         loop {
+            let search = search.clone();
             let read = move || {
-                let mut text = Vec::new();
-                let outcome =
-                    entries.by_ref().take(BATCH).try_for_each(|entry| entry.map(|entry| add_json(&entry, &mut text)));
-                outcome.map(|()| (text, entries))
+                let (mut text, batch) = (Vec::new(), entries.by_ref().take(BATCH).collect::<Result<Vec<_>, _>>()?);
+                batch.iter().filter(|entry| matches(entry, &search)).for_each(|entry| add_json(entry, &mut text));
+                Ok::<_, ApiError>((!batch.is_empty()).then_some((text, entries)))
             };
-            let text;
-            (text, entries) = blocking(read).await??;
-            if text.is_empty() {
-                return Ok(());
-            }
+            let Some((text, rest)) = blocking(read).await?? else { return Ok(()) };
+            entries = rest;
             lines.send(text).await;
         }
     })
+    .await
+}
+
+fn matches(AuditEntry { who, from, action, details, .. }: &AuditEntry, search: &Search) -> bool {
+    [who, from, action].into_iter().any(|text| search.is_in(text))
+        || search.matches_any(details.values().map(Value::as_str))
 }
 
 const BATCH: usize = 100;

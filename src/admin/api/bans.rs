@@ -10,6 +10,7 @@ use super::page::{Page, page_size};
 use super::times;
 use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::search::Search;
 use crate::admin::state::Admin;
 use crate::auth::directory::{Ban, BanTarget, Change, Directory};
 use crate::base::Timestamp;
@@ -56,6 +57,10 @@ pub struct Target {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
+    /// Part of the address, the user, the client id or the reason, or a filter that one of those matches.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// The `next` of the page before.
     after: Option<String>,
     /// 100 unless given, and 1,000 at most.
@@ -64,14 +69,28 @@ pub struct Listing {
 
 /// The bans that are in force: of addresses, then of users, then of client ids.
 #[utoipa::path(get, path = "/bans", security(("token" = ["viewer"])), params(Listing), responses((status = OK, body = Page<BanInfo>)))]
-pub async fn list_bans(State(admin): Admin, Query(Listing { after, limit }): Query<Listing>) -> Answer<Page<BanInfo>> {
+pub async fn list_bans(State(admin): Admin, Query(listing): Query<Listing>) -> Answer<Page<BanInfo>> {
+    let Listing { search, after, limit } = listing;
     let after = after.map(|text| serde_json::from_str::<BanTarget>(&text)).transpose();
     let after = after.map_err(|_| ApiError::Invalid("after must be the next of an earlier page"))?;
     let (size, now, mut bans) = (page_size(limit), Timestamp::wall(), admin.handles.network.automatic_bans.all());
-    bans.retain(|ban| Some(&ban.target) > after.as_ref());
-    bans.extend(
-        admin.directory().read().bans.after(after.as_ref()).filter(|ban| ban.is_in_force(now)).take(size + 1).cloned(),
-    );
+    let matches = |Ban { target, reason, .. }: &Ban| {
+        let name = match target {
+            BanTarget::Address(range) => &range.to_string(),
+            BanTarget::User(name) | BanTarget::ClientId(name) => name,
+        };
+        search.matches(name) || reason.as_ref().is_some_and(|reason| search.is_in(reason))
+    };
+    bans.retain(|ban| Some(&ban.target) > after.as_ref() && matches(ban));
+    // Logins wait for the directory behind a change that waits for this, so it is read a batch at a time.
+    let (mut place, enough) = (after, bans.len() + size + 1);
+    while bans.len() < enough {
+        let batch = Vec::from_iter(admin.directory().read().bans.after(place.as_ref()).take(size + 1).cloned());
+        let Some(last) = batch.last() else { break };
+        place = Some(last.target.clone());
+        bans.extend(batch.into_iter().filter(|ban| ban.is_in_force(now) && matches(ban)));
+        tokio::task::yield_now().await;
+    }
     bans.sort_by(|a, b| a.target.cmp(&b.target));
     let Page { items, next } = Page::cut(bans, size, |ban| serde_json::json!(ban.target).to_string());
     Ok(Json(Page { items: items.into_iter().map(BanInfo::of).collect(), next }))

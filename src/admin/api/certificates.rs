@@ -15,6 +15,7 @@ use super::page::{Page, page_size};
 use super::times;
 use crate::admin::auditing::AuditDetails;
 use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::auth::authority::{self, Authority, DeviceKey, Issued, Renewed};
 use crate::auth::directory::{CertificateId, CertificateState, Change, Directory};
@@ -93,6 +94,10 @@ pub struct Revocation {
 pub struct Listing {
     /// Only those with this name.
     name: Option<String>,
+    /// Part of the name or the serial number, or a filter that the name matches.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// Only those that end before this time, or within a length of time such as `30d`, and are not revoked.
     expiring: Option<String>,
     /// The `next` of the page before.
@@ -107,13 +112,14 @@ type Audited<T> = Result<(Extension<AuditDetails>, Json<T>), ApiError>;
 #[utoipa::path(get, path = "/certs", security(("token" = ["viewer"])), params(Listing), responses(
     (status = OK, body = Page<CertificateInfo>), (status = 400, body = Failure)))]
 pub async fn list_certificates(State(admin): Admin, Query(listing): Query<Listing>) -> Answer<Page<CertificateInfo>> {
-    let Listing { name, expiring, after, limit } = listing;
+    let Listing { name, search, expiring, after, limit } = listing;
     let (size, before) = (page_size(limit), expiring.map(|text| times::parse_end("expiring", &text)).transpose()?);
     let after = after.map(|text| serde_json::from_str::<CertificateId>(&text)).transpose();
     let after = after.map_err(|_| ApiError::Invalid("after must be the next of an earlier page"))?;
     let list = move || {
         let is_wanted = |(id, state): &(CertificateId, CertificateState)| {
             name.as_ref().is_none_or(|name| *name == id.name)
+                && (search.matches(&id.name) || search.is_in(&id.serial))
                 && before.is_none_or(|before| state.expires < before && state.revoked.is_none())
         };
         let mut own =

@@ -51,11 +51,12 @@ pub(super) async fn ask_all_nodes(
     let answers = Vec::from_iter(replies.into_iter().map(|(name, reply)| (name, value(reply))));
     let silent = Vec::from_iter(answers.iter().filter(|(_, answer)| answer.is_none()).map(|(name, _)| name.clone()));
     let all = Vec::<Value>::from_iter(answers.iter().filter_map(|(_, answer)| answer.clone()));
+    let size = page_size(Query::<Paging>::try_from_uri(&uri).ok().and_then(|paging| paging.limit));
     let merged = match route {
         "clients" | "sessions" => {
             // A list with some left out would pass for the whole.
             silent.into_iter().next().map_or(Ok(()), |name| Err(ApiError::Silent(name)))?;
-            merge::pages(&all, page_size(Query::<Paging>::try_from_uri(&uri).ok().and_then(|paging| paging.limit)))
+            merge::pages(&all, size)
         }
         "status" => {
             let mut status = merge::statuses(&all);
@@ -70,6 +71,8 @@ pub(super) async fn ask_all_nodes(
         "problems" => merge::problems(&all),
         "rules" => merge::rules(&all),
         "topics" => merge::topics(&all),
+        "topics/tree" => merge::branches(&all, size, &silent),
+        "topics/latest" => merge::latest(&all),
         _ => merge::client_reports(&all, &silent),
     };
     Ok(Json(merged).into_response())
@@ -96,5 +99,16 @@ impl Reply {
     }
 }
 
-const CLUSTER_WIDE: [&str; 9] =
-    ["status", "history", "bridges", "clients", "sessions", "why/client", "problems", "topics", "rules"];
+const CLUSTER_WIDE: [&str; 11] = [
+    "status",
+    "history",
+    "bridges",
+    "clients",
+    "sessions",
+    "why/client",
+    "problems",
+    "topics",
+    "topics/tree",
+    "topics/latest",
+    "rules",
+];

@@ -14,8 +14,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::streams::list_entries;
 use crate::admin::error::{Answer, ApiError, Failure};
-use crate::admin::lines::Format;
+use crate::admin::lines::{Excerpt, Format};
 use crate::admin::report::MessageLine;
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState};
 use crate::admin::stream_pages::{StreamPages, Wanted};
 use crate::broker::dead_letters;
@@ -38,6 +39,12 @@ pub struct Selection {
     /// When they were discarded, in the forms that a replay takes.
     since: Option<String>,
     until: Option<String>,
+    /// Part of the topic, the recipient, the publisher or the reason, or a filter.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
+    /// Only for a listing: the last so many, and 10,000 at most. `X-Total-Count` then says how many there are.
+    last: Option<usize>,
     /// Only for a listing.
     #[serde(default)]
     format: Format,
@@ -60,13 +67,17 @@ pub async fn list_dead_letters(State(admin): Admin, Query(selection): Query<Sele
     let is_listed = move |offset, entry: &StreamEntry<'_>| {
         wanted.matches(entry) && !broker.env.dead_letters.lock().requeued.contains(offset)
     };
-    list_entries(&admin, &stream, selection.wanted(), selection.format, is_listed).await
+    let excerpt = Excerpt { last: selection.last, sample: None };
+    list_entries(&admin, &stream, selection.wanted(), (selection.format, excerpt), is_listed).await
 }
 
 /// Queues each dead letter for its recipient again, and for nobody else. It is then no longer listed.
 #[utoipa::path(post, path = "/dead-letters/requeue", security(("token" = ["admin"])), params(Selection), responses(
     (status = OK, body = Requeued), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn requeue(State(admin): Admin, Query(selection): Query<Selection>) -> Answer<Requeued> {
+    if selection.last.is_some() {
+        return Err(ApiError::Invalid("last is only for a listing; give since and until"));
+    }
     let stream = selection.prepare(&admin).await?;
     let (mut pages, mut outcome) = (StreamPages::open(&admin, &stream, selection.wanted()).await?, Requeued::default());
     let mut requeuers = BTreeMap::new();
@@ -113,8 +124,10 @@ impl Selection {
 
     fn matches(&self, entry: &StreamEntry<'_>) -> bool {
         let has_reason = |reason: &str| entry.dead_letter.as_ref().is_some_and(|letter| letter.reason == reason);
+        let names = [entry.owner(), entry.publisher, entry.dead_letter.as_ref().map_or("", |letter| letter.reason)];
         self.client.as_deref().is_none_or(|client| client == entry.owner())
             && self.reason.as_deref().is_none_or(has_reason)
+            && (self.search.matches(&entry.message.topic().text()) || names.into_iter().any(|it| self.search.is_in(it)))
     }
 
     /// A sink whose destination has failed is not tried again.

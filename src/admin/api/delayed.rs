@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::page::{Page, page_size};
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::Payload;
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, WallClock};
 use crate::base::Timestamp;
 use crate::broker::delayed::{DelayedMessage, Place};
@@ -41,6 +42,10 @@ pub struct Cancelled {
 pub struct DelayedListing {
     /// A filter that the topics must match.
     topic: Option<String>,
+    /// Part of the topic or of the publisher's client id, or a filter.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// The `next` of the page before.
     after: Option<String>,
     /// 100 unless given, and 1,000 at most.
@@ -65,7 +70,7 @@ pub async fn list_delayed(State(admin): Admin, Query(listing): Query<DelayedList
         .map(|text| place(text).ok_or(ApiError::Invalid("after must be the next of a page")))
         .transpose()?;
     let (size, clock) = (page_size(listing.limit), admin.wall_clock());
-    let found = search(&admin, listing.topic.as_deref(), after, size + 1).await?;
+    let found = find(&admin, listing.topic.as_deref(), &listing.search, after, size + 1).await?;
     let items =
         admin.capacity.list_space().fill(found.iter().take(size).map(|(id, it)| DelayedInfo::of(*id, it, clock)));
     let next = found[..items.len()].last().filter(|_| found.len() > items.len());
@@ -78,7 +83,7 @@ pub async fn cancel_matching(
     State(admin): Admin,
     Query(Cancellation { topic }): Query<Cancellation>,
 ) -> Answer<Cancelled> {
-    let found = search(&admin, Some(&topic), None, usize::MAX).await?;
+    let found = find(&admin, Some(&topic), &Search::default(), None, usize::MAX).await?;
     cancel(&admin, found.into_iter().map(|(id, _)| id)).await.map(Json)
 }
 
@@ -99,9 +104,10 @@ async fn cancel(admin: &AdminState, ids: impl Iterator<Item = u64>) -> Result<Ca
 }
 
 /// The lock is held for a batch at a time, so publishers barely wait.
-async fn search(
+async fn find(
     admin: &AdminState,
     filter: Option<&str>,
+    search: &Search,
     mut place: Option<Place>,
     most: usize,
 ) -> Result<Vec<(u64, Arc<DelayedMessage>)>, ApiError> {
@@ -113,7 +119,9 @@ async fn search(
         let Some((id, last)) = batch.last() else { break };
         place = Some((last.due, *id));
         let matches = |topic: &[u8]| filter.is_none_or(|filter| overlap(filter.pattern().as_bytes(), topic));
-        found.extend(batch.into_iter().filter(|(_, delayed)| matches(delayed.message.topic())));
+        let is_found =
+            |it: &DelayedMessage| search.matches(&it.message.view().topic().text()) || search.is_in(&it.publisher);
+        found.extend(batch.into_iter().filter(|(_, delayed)| matches(delayed.message.topic()) && is_found(delayed)));
         tokio::task::yield_now().await;
     }
     Ok(found)

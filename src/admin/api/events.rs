@@ -10,8 +10,9 @@ use utoipa::IntoParams;
 
 use crate::admin::error::{ApiError, Failure};
 use crate::admin::incidents::{Incident, Incidents};
-use crate::admin::lines::{Format, Lines, add_json};
+use crate::admin::lines::{Excerpt, Format, Lines, add_json};
 use crate::admin::report::EventLine;
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, WallClock, blocking};
 use crate::base::Timestamp;
 use crate::observe::{Absence, Event, Happening};
@@ -28,6 +29,12 @@ pub struct Selection {
     client: Option<String>,
     /// Only events of this kind, such as `disconnected`.
     kind: Option<String>,
+    /// Part of the client id, the user, the address or the text, or a filter that a name or a topic in the text matches.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
+    /// Only the last so many, and 10,000 at most. `X-Total-Count` then says how many there are.
+    last: Option<usize>,
 }
 
 /// This node's events, the oldest first and one to a line.
@@ -38,7 +45,7 @@ pub struct Selection {
     (status = OK, body = EventLine, content_type = "application/x-ndjson"), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
     let (history, clock) = (admin.handles.history.clone().ok_or(ApiError::NoHistory)?, admin.wall_clock());
-    let Selection { since, until, client, kind } = selection;
+    let Selection { since, until, client, kind, search, last } = selection;
     let kinds = [&Event::KINDS[..], &[TOGETHER]].concat();
     if kind.as_deref().is_some_and(|kind| !kinds.contains(&kind)) {
         return Err(ApiError::NotOneOf("kind", kinds.join(", ")));
@@ -51,10 +58,10 @@ pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> 
     let view = history.clone();
     let gaps = blocking(move || view.gaps(span)).await??;
 
-    Lines::answer(&admin, Format::Json, async move |lines| {
+    Lines::answer_with(&admin, (Format::Json, Excerpt { last, sample: None }), async move |lines| {
         let mut text = Vec::new();
         gaps.iter().for_each(|gap| add_json(&EventLine::of(gap, clock), &mut text));
-        let mut listing = Listing { kind, clock, incidents: Incidents::default(), text };
+        let mut listing = Listing { kind, search, clock, incidents: Incidents::default(), text };
         for file in history.files(span) {
             let (history, client) = (history.clone(), client.clone());
             let read = move || {
@@ -69,10 +76,12 @@ pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> 
         lines.send(listing.text).await;
         Ok(())
     })
+    .await
 }
 
 struct Listing {
     kind: Option<String>,
+    search: Search,
     clock: WallClock,
     incidents: Incidents,
     text: Vec<u8>,
@@ -88,7 +97,7 @@ impl Listing {
             event => self.kind.as_deref().is_none_or(|kind| kind == event.kind()),
         };
         if is_listed {
-            add_json(&EventLine::of(happening, self.clock), &mut self.text);
+            self.add_line(&EventLine::of(happening, self.clock));
         }
     }
 
@@ -96,7 +105,20 @@ impl Listing {
         let is_wanted = self.kind.as_deref().is_none_or(|kind| kind == TOGETHER || kind == "disconnected");
         if let Some(incident) = incident.filter(|_| is_wanted) {
             let (at, kind, text) = (self.clock.time(incident.first), TOGETHER.into(), incident.describe());
-            add_json(&EventLine { at, client_id: None, kind, text, user: None, address: None }, &mut self.text);
+            self.add_line(&EventLine { at, client_id: None, kind, text, user: None, address: None });
+        }
+    }
+
+    fn add_line(&mut self, line: &EventLine) {
+        let EventLine { client_id, user, address, text, kind, .. } = line;
+        let mut topics =
+            text.split(' ').map(|word| word.trim_end_matches([',', ':', ';'])).filter(|it| it.contains('/'));
+        if self.search.matches_any([client_id, user, address].map(Option::as_deref))
+            || self.search.is_in(text)
+            || topics.any(|topic| self.search.overlaps(topic))
+            || kind == "no_history"
+        {
+            add_json(line, &mut self.text);
         }
     }
 }

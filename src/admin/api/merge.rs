@@ -114,13 +114,18 @@ pub fn rules(all: &[Value]) -> Value {
 }
 
 pub fn pages(all: &[Value], size: usize) -> Value {
+    join_pages(all, size, "client_id", |same| same[0].clone())
+}
+
+/// `join` makes one of the items that have the same `key`.
+fn join_pages(all: &[Value], size: usize, key: &str, join: impl Fn(&[Value]) -> Value) -> Value {
     let mut items = items(all, "/items");
-    items.sort_by_cached_key(|item| text(item, "client_id"));
-    items.dedup_by_key(|item| text(item, "client_id"));
+    items.sort_by_cached_key(|item| text(item, key));
+    let mut items = Vec::from_iter(items.chunk_by(|a, b| a[key] == b[key]).map(join));
     // What follows the end of one node's page is not known.
-    let cut = items.get(size - 1).filter(|_| items.len() > size).map(|last| text(last, "client_id"));
+    let cut = items.get(size - 1).filter(|_| items.len() > size).map(|last| text(last, key));
     let next = all.iter().filter_map(|page| page["next"].as_str().map(String::from)).chain(cut).min();
-    items.retain(|item| next.as_ref().is_none_or(|next| text(item, "client_id") <= *next));
+    items.retain(|item| next.as_ref().is_none_or(|next| text(item, key) <= *next));
     json!({ "items": items, "next": next })
 }
 
@@ -141,6 +146,33 @@ pub fn topics(all: &[Value]) -> Value {
             .or_insert(topic);
     }
     json!({ "items": Vec::from_iter(topics.into_values()), "partial": all.iter().any(|one| one["partial"] == true) })
+}
+
+pub fn branches(all: &[Value], size: usize, silent: &[String]) -> Value {
+    let mut branch = join_pages(all, size, "topic", |same| with_topic_counts(latest(same), same));
+    branch["followed_since"] = all.iter().map(|one| text(one, "followed_since")).max().into();
+    branch["left_out"] = all.iter().filter_map(|one| one["left_out"].as_u64()).sum::<u64>().into();
+    branch["silent_nodes"] = silent.into();
+    with_topic_counts(branch, all)
+}
+
+/// Every node has the retained messages, and the live ones that were published to it.
+pub fn latest(all: &[Value]) -> Value {
+    let mut live = Vec::from_iter(all.iter().map(|one| &one["live"]).filter(|live| live.is_object()));
+    live.sort_by_key(|message| text(message, "published"));
+    let (mut merged, mut last) = (all.first().cloned().unwrap_or_default(), live.pop().cloned().unwrap_or_default());
+    live.into_iter().for_each(|earlier| add(&mut last["messages"], &earlier["messages"]));
+    merged["live"] = last;
+    merged
+}
+
+/// A topic that is not retained counts once for each node that it has been published to.
+fn with_topic_counts(mut merged: Value, all: &[Value]) -> Value {
+    let counts = || all.iter().filter_map(|one| one["topics"].as_u64().zip(one["retained_topics"].as_u64()));
+    let retained = counts().map(|(_, retained)| retained).max().unwrap_or(0);
+    let only_live: u64 = counts().map(|(topics, retained)| topics.saturating_sub(retained)).sum();
+    (merged["topics"], merged["retained_topics"]) = ((retained + only_live).into(), retained.into());
+    merged
 }
 
 /// `silent` names the nodes that have not answered.

@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod bans;
+mod caller;
 mod certificates;
 mod cluster;
 mod dead_letters;
@@ -10,7 +11,7 @@ mod delayed;
 mod description;
 mod drain;
 mod events;
-mod live;
+mod listeners;
 mod merge;
 mod page;
 mod publish;
@@ -25,6 +26,8 @@ mod status;
 mod streams;
 mod times;
 mod tokens;
+mod topics;
+mod trace;
 mod user_import;
 mod users;
 mod why;
@@ -45,7 +48,6 @@ pub use self::certificates::CertificateInfo;
 pub use self::dead_letters::Requeued;
 pub use self::delayed::{Cancelled, DelayedInfo};
 pub use self::drain::Drain;
-pub use self::live::TraceLine;
 pub use self::page::Page;
 pub use self::publish::Published;
 pub use self::queues::Dropped;
@@ -54,6 +56,7 @@ pub use self::roles::RoleInfo;
 pub use self::rules::TrialRequest;
 pub use self::sinks::Rewound;
 pub use self::tokens::TokenInfo;
+pub use self::trace::TraceLine;
 pub use self::user_import::{ImportProgress, Imported};
 pub use self::users::{DeletedUser, UserInfo};
 use super::capacity::{self, MAX_BODY};
@@ -110,6 +113,8 @@ fn own_routes(admin: Arc<AdminState>) -> (Router, Value) {
 fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
     let version_1 = OpenApiRouter::new()
         .routes(routes!(status::status))
+        .routes(routes!(caller::caller))
+        .routes(routes!(listeners::listeners))
         .routes(routes!(status::history))
         .routes(routes!(status::bridges))
         .routes(routes!(sessions::list_clients))
@@ -133,8 +138,10 @@ fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
         .routes(routes!(why::why_client))
         .routes(routes!(why::why_topic))
         .routes(routes!(why::problems))
-        .routes(routes!(live::trace))
-        .routes(routes!(live::topics))
+        .routes(routes!(trace::trace))
+        .routes(routes!(topics::topics))
+        .routes(routes!(topics::tree))
+        .routes(routes!(topics::latest))
         .routes(routes!(publish::publish))
         .routes(routes!(reload::reload))
         .routes(routes!(drain::show_drain, drain::start_drain, drain::cancel_drain))

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::state::{Admin, AdminState};
+use crate::admin::subscribers::{Audience, RecipientCounts, streams};
 use crate::broker::journal::CommitPoint;
 use crate::broker::publish::{self, Origin, Refusal, publish_one};
 use crate::broker::session::Session;
@@ -34,7 +35,7 @@ pub struct Publication {
     user_properties: Vec<[String; 2]>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Published {
     /// Whether any subscription, stream or rule took it.
     pub matched: bool,
@@ -43,6 +44,23 @@ pub struct Published {
     /// Present if it waits until it is due.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delayed_id: Option<u64>,
+    /// The rest is empty for a message that is a duplicate or waits.
+    #[serde(default)]
+    pub recipients: RecipientCounts,
+    /// Those that keep it.
+    #[serde(default)]
+    pub streams: Vec<String>,
+    /// What has become of the topic's retained message. Null if it is as it was.
+    pub retained: Option<Retention>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Retention {
+    Stored,
+    Replaced,
+    /// By a message with an empty payload.
+    Removed,
 }
 
 /// Publishes a message under the client id `$admin`.
@@ -66,10 +84,33 @@ pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publicatio
         properties: properties.properties().as_bytes(),
         payload: &payload,
     };
+    let name = TopicName::from_validated(message.topic);
+    let (audience, streams) = (Audience::of(&admin, name, message.qos), streams(&admin, name));
+    let retained = Retention::by(&message, &admin);
     let (published, commit_point) = route(&admin, message)?;
     // The wait for the disk can be long, and parsed properties are several times their size in the request.
     drop((publication, properties, payload));
-    admin.commit(commit_point).await.map(|()| Json(published))
+    admin.commit(commit_point).await?;
+    let is_routed = !published.duplicate && published.delayed_id.is_none();
+    Ok(Json(if is_routed {
+        Published { recipients: audience.outcome(), streams, retained, ..published }
+    } else {
+        published
+    }))
+}
+
+impl Retention {
+    /// What `message` will do if it is accepted.
+    fn by(message: &MessageRef<'_>, admin: &AdminState) -> Option<Self> {
+        let retained = admin.broker().router.retained.read();
+        let has_one = retained.get(message.topic).is_some_and(|old| !old.message.view().is_expired(message.received));
+        match (message.retain, message.payload.is_empty(), has_one) {
+            (false, ..) | (_, true, false) => None,
+            (_, true, true) => Some(Self::Removed),
+            (_, false, true) => Some(Self::Replaced),
+            (_, false, false) => Some(Self::Stored),
+        }
+    }
 }
 
 fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(Published, CommitPoint), ApiError> {
@@ -89,7 +130,7 @@ fn route(admin: &AdminState, message: MessageRef<'_>) -> Result<(Published, Comm
         }
     })?;
     turn.traffic.messages_received += 1;
-    Ok((Published { matched, duplicate, delayed_id: turn.delayed_id }, commit_point))
+    Ok((Published { matched, duplicate, delayed_id: turn.delayed_id, ..Published::default() }, commit_point))
 }
 
 pub(super) fn payload_of(text: Option<String>, base64: Option<&str>) -> Result<Vec<u8>, ApiError> {

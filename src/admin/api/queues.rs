@@ -14,6 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::lines::{Format, Lines};
 use crate::admin::report::MessageLine;
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::broker::consumer::Consumer;
 use crate::broker::discarding::Lost;
@@ -30,6 +31,10 @@ use crate::mqtt::{Delivery, DeliveryOptions, MessageRef, RoutedMessage};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
+    /// Part of a topic, or a filter.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// How many to show at most; all by default.
     limit: Option<u64>,
     #[serde(default)]
@@ -59,17 +64,19 @@ pub async fn show_queue(
     Query(listing): Query<Listing>,
 ) -> Result<Response, ApiError> {
     let held = Holder::find(&admin, id).await?.held();
-    let (format, limit) = (listing.format, listing.limit.unwrap_or(u64::MAX));
+    let (search, format, mut left) = (listing.search, listing.format, listing.limit.unwrap_or(u64::MAX));
+    search.wildcard_filter()?;
     Lines::answer(&admin.clone(), format, async move |lines| {
         let (mut store, mut place, mut text) = (QueueReader::new(&admin), 0, MessageLine::heading(format, false));
         for Held { is_in_flight, place: source } in held {
             let mut add = |message: &MessageRef<'_>, text: &mut Vec<u8>| {
                 place += 1;
-                if place <= limit {
+                if left > 0 && search.matches(&message.topic().text()) {
+                    left -= 1;
                     let line = MessageLine::of(place, admin.wall_clock().time(message.received), message);
                     MessageLine { in_flight: Some(is_in_flight), ..line }.add_to(format, text);
                 }
-                place < limit
+                left > 0
             };
             let mut goes_on = true;
             match source {

@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::{Page, page_size};
 use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::search::Search;
 use crate::admin::state::Admin;
 use crate::auth::directory::{Change, Contents, Directory, Role, RoleDefinition};
 
@@ -30,6 +31,10 @@ pub struct RoleInfo {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
+    /// Part of the name or of one of its filters, or a filter that overlaps one.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// The `next` of the page before.
     after: Option<String>,
     /// 100 unless given, and 1,000 at most.
@@ -41,12 +46,13 @@ pub struct Listing {
     (status = OK, body = Page<RoleInfo>), (status = 409, body = Failure)))]
 pub async fn list_roles(
     State(admin): Admin,
-    Query(Listing { after, limit }): Query<Listing>,
+    Query(Listing { search, after, limit }): Query<Listing>,
 ) -> Answer<Page<RoleInfo>> {
     admin.require_directory()?;
     let (directory, size) = (admin.directory(), page_size(limit));
     let range = (Bound::Excluded(after.unwrap_or_default()), Bound::Unbounded);
-    let roles = Vec::from_iter(directory.read().roles.range(range).take(size + 1).map(|(_, role)| role.clone()));
+    let all = Vec::from_iter(directory.read().roles.range(range).map(|(_, role)| role.clone()));
+    let roles = Vec::from_iter(all.into_iter().filter(|role| matches(role, &search)).take(size + 1));
     let items =
         admin.capacity.list_space().fill(roles.iter().take(size).map(|role| RoleInfo::of(role, &directory.read())));
     Ok(Json(Page { next: items.last().filter(|_| roles.len() > items.len()).map(|last| last.name.clone()), items }))
@@ -91,6 +97,12 @@ pub async fn delete_role(State(admin): Admin, Path(name): Path<String>) -> Answe
     let delete =
         move |directory: &Directory| Ok((vec![Change::DeleteRole(name.clone())], find(&directory.read(), &name)?));
     admin.change_directory(delete).await.map(Json)
+}
+
+fn matches(role: &Role, search: &Search) -> bool {
+    let RoleDefinition { publish, subscribe, deny, deny_publish, deny_subscribe, .. } = &role.definition;
+    let mut filters = [publish, subscribe, deny, deny_publish, deny_subscribe].into_iter().flatten();
+    search.is_in(&role.name) || filters.any(|filter| search.matches(filter))
 }
 
 fn find(contents: &Contents, name: &str) -> Result<RoleInfo, ApiError> {

@@ -14,16 +14,19 @@ use super::page::{Page, page_size};
 use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::{SessionDetail, SessionSummary};
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState};
-use crate::broker::manager::Command;
+use crate::broker::manager::{Command, Manager};
 use crate::broker::session::{Eviction, Session};
 use crate::observe::{Event, clip};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
-    /// Text that the client id, the user name or the address must hold.
-    search: Option<String>,
+    /// Part of the client id, the user name or the address, or a filter that overlaps one of its subscriptions.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// The `next` of the page before.
     after: Option<String>,
     /// 100 unless given, and 1,000 at most.
@@ -102,8 +105,13 @@ impl Listing {
     async fn page(&self, admin: &AdminState, only_online: bool) -> Result<Page<SessionSummary>, ApiError> {
         let (sorted, size) = (admin.sorted_sessions(self.after.is_some()).await?, page_size(self.limit));
         let start = sorted.partition_point(|session| Some(&*session.client_id) <= self.after.as_deref());
-        let wanted = |session: &&Arc<Session>| (!only_online || session.lock().is_online()) && self.matches(session);
-        let ids = Vec::from_iter(sorted[start..].iter().filter(wanted).take(size + 1).map(|one| one.client_id.clone()));
+        let mut ids = Vec::new();
+        for sessions in sorted[start..].chunks(SEARCHED_AT_ONCE) {
+            if ids.len() <= size {
+                let listed = sessions.iter().filter(|session| !only_online || session.lock().is_online());
+                ids.extend(self.matching(listed.cloned().collect(), admin).await?);
+            }
+        }
         let next = (ids.len() > size).then(|| ids[size - 1].to_string());
         let infos = admin
             .inspect(move |manager| Vec::from_iter(ids.iter().take(size).filter_map(|id| manager.session_info(id))));
@@ -115,11 +123,24 @@ impl Listing {
         Ok(Page { items, next: cut.or(next) })
     }
 
-    fn matches(&self, session: &Arc<Session>) -> bool {
-        let Some(search) = self.search.as_deref().map(str::to_lowercase) else { return true };
-        let principal = session.principal();
-        let texts =
-            [&session.client_id, principal.identity.user().unwrap_or_default(), &principal.peer.address.to_string()];
-        texts.iter().any(|text| text.to_lowercase().contains(&search))
+    async fn matching(&self, sessions: Vec<Arc<Session>>, admin: &AdminState) -> Result<Vec<Arc<str>>, ApiError> {
+        let search = self.search.clone();
+        let select = move |manager: Option<&Manager>| {
+            let matches = |session: &&Arc<Session>| {
+                let (id, principal) = (&*session.client_id, session.principal());
+                search.matches_any([Some(id), principal.identity.user()])
+                    || search.is_in(&principal.peer.address.to_string())
+                    || manager.is_some_and(|manager| manager.filters(id).any(|filter| search.overlaps(filter)))
+            };
+            Vec::from_iter(sessions.iter().filter(matches).map(|session| session.client_id.clone()))
+        };
+        if self.search.is_filter() {
+            admin.inspect(move |manager| select(Some(manager))).await
+        } else {
+            Ok(select(None))
+        }
     }
 }
+
+/// The manager looks at their subscriptions, and clients wait for it meanwhile.
+const SEARCHED_AT_ONCE: usize = 1000;

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::admin::error::{Answer, ApiError, Failure};
-use crate::admin::lines::{Format, Lines};
+use crate::admin::lines::{Excerpt, Format, Lines};
 use crate::admin::report::{MessageLine, MissedLine, StreamStatus};
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState};
 use crate::admin::stream_pages::{StreamPages, Wanted};
 use crate::broker::journal::{Page, PageItem, StreamEntry};
@@ -27,6 +28,14 @@ pub struct Replay {
     since: Option<String>,
     /// In the same forms. What is at or after it is left out.
     until: Option<String>,
+    /// Part of the topic or of the publisher's client id, or a filter.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
+    /// Only the last so many, and 10,000 at most. `X-Total-Count` then says how many there are.
+    last: Option<usize>,
+    /// Only so many at most, evenly spaced, in place of `last`.
+    sample: Option<usize>,
     /// Go on with new messages until the connection is closed.
     #[serde(default)]
     follow: bool,
@@ -67,9 +76,17 @@ pub async fn replay(
     Path(name): Path<String>,
     Query(replay): Query<Replay>,
 ) -> Result<Response, ApiError> {
-    let (stream, Replay { topic, since, until, follow, format }) = (find(&admin, &name)?, replay);
+    let (stream, Replay { topic, since, until, search, last, sample, follow, format }) = (find(&admin, &name)?, replay);
     let wanted = Wanted { topic: topic.as_deref(), since: since.as_deref(), until: until.as_deref(), follows: follow };
-    list_entries(&admin, &stream, wanted, format, |_, _| true).await
+    let excerpt = Excerpt { last, sample };
+    if follow && excerpt != Excerpt::default() {
+        return Err(ApiError::Invalid("give only one of last, sample and follow"));
+    }
+    search.wildcard_filter()?;
+    let is_listed = move |_, entry: &StreamEntry<'_>| {
+        search.is_empty() || search.matches(&entry.message.topic().text()) || search.is_in(entry.publisher)
+    };
+    list_entries(&admin, &stream, wanted, (format, excerpt), is_listed).await
 }
 
 /// Answers with the entries that are `wanted` and that `is_listed` passes, which is given their offsets.
@@ -77,7 +94,7 @@ pub(super) async fn list_entries(
     admin: &Arc<AdminState>,
     stream: &Stream,
     wanted: Wanted<'_>,
-    format: Format,
+    (format, excerpt): (Format, Excerpt),
     is_listed: impl Fn(u64, &StreamEntry<'_>) -> bool + Clone + Send + Sync + 'static,
 ) -> Result<Response, ApiError> {
     let mut pages = StreamPages::open(admin, stream, wanted).await?;
@@ -104,7 +121,7 @@ pub(super) async fn list_entries(
         }
         (text, missed)
     };
-    Lines::answer(admin, format, async move |lines| {
+    Lines::answer_with(admin, (format, excerpt), async move |lines| {
         let mut next = Some((heading, 0));
         while let Some((text, missed)) = next {
             lines.send(text).await;
@@ -113,6 +130,7 @@ pub(super) async fn list_entries(
         }
         Ok(())
     })
+    .await
 }
 
 fn find(admin: &AdminState, name: &str) -> Result<Arc<Stream>, ApiError> {

@@ -19,6 +19,7 @@ use crate::admin::auditing::AuditDetails;
 use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::nodes::{Question, ask_others};
+use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::auth::directory::{Change, Directory, Scope, User};
 use crate::auth::{Hash, MAX_PASSWORD, hash_passwords, new_password};
@@ -81,8 +82,10 @@ pub struct DeletedUser {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
-    /// Text that the name must hold.
-    search: Option<String>,
+    /// Part of the name, or a filter that it matches.
+    #[serde(default)]
+    #[param(value_type = String, required = false)]
+    search: Search,
     /// Only users with this role.
     role: Option<String>,
     /// The `next` of the page before.
@@ -318,9 +321,9 @@ impl UserInfo {
 impl Listing {
     /// It may look at every user, so it blocks.
     fn page(&self, directory: &Directory) -> Page<UserInfo> {
-        let (size, search) = (page_size(self.limit), self.search.as_deref().unwrap_or_default().trim().to_lowercase());
+        let size = page_size(self.limit);
         let users = directory.users_after(self.after.as_deref().unwrap_or_default());
-        let found = users.filter(|user| search.is_empty() || user.name().to_lowercase().contains(&search));
+        let found = users.filter(|user| self.search.matches(user.name()));
         let found = found
             .map(|user| user.decode())
             .filter(|user| self.role.as_ref().is_none_or(|role| user.roles.contains(role)));

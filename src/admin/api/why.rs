@@ -16,14 +16,14 @@ use crate::admin::report::{
     ClientReport, Exclusion, Problem, Recipient, RetainedMessage, SessionDetail, TimelineEntry, TopicReport,
 };
 use crate::admin::state::{Admin, AdminState, blocking};
+use crate::admin::subscribers::{Subscriber, streams, subscribers};
 use crate::admin::timeline::{Question, Timeline};
 use crate::admin::topic_diagnosis;
 use crate::auth::directory::{Ban, BanTarget, OperatorRole};
 use crate::auth::{Access, Address, Denial, ListenerPolicies};
 use crate::base::Timestamp;
 use crate::broker::manager::Manager;
-use crate::broker::session::{PeerKind, Session};
-use crate::broker::shared::Group;
+use crate::broker::session::PeerKind;
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{DelayedTopic, QoS, TopicFilter, TopicName, topic};
 use crate::observe::{Entry, Event, UserAndAddress, clip};
@@ -209,37 +209,6 @@ fn current_ban(admin: &AdminState, id: &str, entries: &[Entry]) -> Option<Ban> {
             BanTarget::ClientId(name) | BanTarget::User(name) => name == id,
         })
     })
-}
-
-fn streams(admin: &AdminState, topic: TopicName<'_>) -> Vec<String> {
-    let matches = |filter: &String| topic::overlap(filter.as_bytes(), topic.as_bytes());
-    let all = admin.broker().router.streams.all();
-    all.values().filter(|stream| stream.filters().iter().any(matches)).map(|stream| stream.name.to_string()).collect()
-}
-
-struct Subscriber {
-    session: Arc<Session>,
-    group: Option<Arc<Group>>,
-    qos: QoS,
-}
-
-/// Members of groups come first, so that many plain subscribers cannot hide them.
-fn subscribers(admin: &AdminState, topic: TopicName<'_>) -> Vec<Subscriber> {
-    let mut all = Vec::new();
-    admin.broker().router.subscriptions.read().matches(topic, &mut |found| {
-        let (plain, groups) = found.all();
-        let of = |session: &Arc<Session>, group, qos| Subscriber { session: session.clone(), group, qos };
-        all.extend(plain.iter().map(|subscriber| of(&subscriber.session, None, subscriber.options.qos)));
-        for group in groups {
-            all.extend(group.lock().members().map(|(session, options)| of(session, Some(group.clone()), options.qos)));
-        }
-    });
-    let key = |one: &Subscriber| {
-        (one.group.is_none(), one.group.as_ref().map(|group| group.filter.clone()), one.session.client_id.clone())
-    };
-    all.sort_by_cached_key(|one| (key(one), std::cmp::Reverse(one.qos)));
-    all.dedup_by_key(|one| key(one));
-    all
 }
 
 impl TopicReport {

@@ -1,86 +1,148 @@
-// Logging in, choosing the page, and keeping it fresh.
+// Logging in, and the frame around every screen.
 
-import { Refusal, hasToken, logIn } from "./api.js";
-import { client, clients } from "./clients.js";
-import { card, hint, make } from "./dom.js";
-import { overview } from "./overview.js";
-import { publish } from "./publish.js";
-import { retained } from "./retained.js";
-import { topic, topics } from "./topics.js";
+import { PAGE, forgetOutcomes, outcomeAt } from "./actions.js";
+import { currentAddress, decode } from "./address.js";
+import { Refusal, call, saveToken, savedToken } from "./api.js";
+import { askCaller, has, may } from "./caller.js";
+import { closeDialog, dialog } from "./dialog.js";
+import { element } from "./dom.js";
+import { forgetDrafts, form } from "./forms.js";
+import { forgetAnswers, isOutOfDate, isSilent, redraw, start } from "./live.js";
+import { badge, card, heading, hint, link, name, notice, whenAnswered } from "./parts.js";
+import { SCREENS } from "./screens.js";
 
-/**
- * A page is built once, and `update` fills it in.
- * @typedef {{parts: Node[], update?: () => Promise<void>}} View
- * @typedef {(action?: () => Promise<unknown>) => Promise<void>} Refresh Updates the page, after `action` if given.
- */
+/** Whether the last token has stopped being accepted. */
+let wasRefused = false;
+/** Each step of the browser's history has a number, and its scroll position is kept under that. */
+let step = 0;
+/** What is left to do once the screen that has been opened is drawn. @type {?{scroll: number, movesFocus: boolean}} */
+let arrival = null;
+let lastPlace = "";
 
-const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const fault = /** @type {HTMLElement} */ (document.querySelector("#fault"));
+function page() {
+  if (savedToken() !== null && askCaller().refusal?.status === 401) {
+    saveToken(null);
+    wasRefused = true;
+  }
+  const isLoggedIn = savedToken() !== null;
+  const { screen, subject } = currentAddress();
+  document.title = [isLoggedIn && subject, isLoggedIn && SCREENS.get(screen)?.title, "Darter"].filter(Boolean).join(" · ");
+  if (!isLoggedIn) return element("main", { key: "login", class: "login" }, login());
+  return [
+    element("header", {},
+      element("button", { class: "skip", onclick: focusHeading }, "Skip to the content"),
+      element("a", { class: "brand", href: "#overview" }, element("img", { src: "icon.svg", alt: "", width: 28, height: 28 }), "Darter"),
+      element("span", { role: "status" }, health()),
+      navigation(screen),
+      account()),
+    element("main", {},
+      element("div", { role: "alert", class: "fault" }, fault()),
+      element("div", { key: `${screen}/${subject}`, class: "screen" }, whenAnswered(askCaller(), () => content(screen, subject))),
+      outcomeAt(PAGE)),
+    dialog(),
+  ];
+}
 
-/** @type {View} */
-let view;
-/** Updates run one after another, so an old answer never replaces a newer one. */
-let queue = Promise.resolve();
+/** @param {string} id @param {string} subject */
+function content(id, subject) {
+  const screen = SCREENS.get(id);
+  if (!screen) return [heading("No such screen"), hint("Go to the ", link("#overview", "overview"), ".")];
+  const { title, list, one, role = "viewer", feature } = screen;
+  if (subject && one && (!feature || has(feature.name))) return one(subject);
+  if (!may(role)) return [heading(title), hint(`This needs a token with the role ${role}.`)];
+  return feature && !has(feature.name) ? [heading(title), hint(`This is off. The broker's configuration needs ${feature.needs}.`)] : list();
+}
 
-function route() {
+/** @param {string} current */
+function navigation(current) {
+  const offered = [...SCREENS].filter(([, { group, role, feature }]) => group && may(role ?? "viewer") && (!feature || has(feature.name)));
+  const groups = Map.groupBy(offered, ([, { group }]) => group);
+  return element("nav", { "aria-label": "Screens" }, [...groups].map(([group, screens]) => element("div", { key: group },
+    screens.map(([id, { title }]) => element("a", { key: id, href: `#${id}`, "aria-current": id === current && "page" }, title)))));
+}
+
+function health() {
+  const caller = askCaller().value;
+  if (isSilent()) return badge("No answer", "bad");
+  if (caller?.health === "cut off") return badge("Cut off", "bad");
+  return caller && (caller.health !== "ready" ? badge(`Store ${caller.health}`, "bad") : caller.draining ? badge("Draining", "warning") : badge("Running", "good"));
+}
+
+function fault() {
+  if (isSilent()) return "The broker does not answer. What is shown may be out of date.";
+  return isOutOfDate() && "The broker has not answered all questions. Part of what is shown may be out of date.";
+}
+
+function account() {
+  const caller = askCaller().value;
+  const logOut = () => {
+    saveToken(null);
+    changeOperator();
+  };
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  return element("div", { class: "account" },
+    caller && hint(`${caller.who} (${caller.role})`, caller.node && ` on ${caller.node}`), hint(`Times are in ${zone}`),
+    element("button", { onclick: logOut }, "Log out"));
+}
+
+function login() {
+  const logIn = async (/** @type {{token: string}} */ { token }) => {
+    wasRefused = false;
+    const refusal = await call("GET", "caller", {}, { token }).then(() => null, (error) => error);
+    if (refusal) return { tone: /** @type {const} */ ("bad"), content: refusal instanceof Refusal ? REFUSED : "The broker does not answer." };
+    saveToken(token);
+    changeOperator();
+    return null;
+  };
+  return card(null, heading("Darter"),
+    hint("Paste a token, or open the link that ", name("darter dashboard"), " prints."),
+    form({ id: "login", button: "Log in" }, { token: { label: "Token", type: "password", required: true, focused: true } }, logIn),
+    wasRefused && element("div", { role: "alert" }, notice("bad", REFUSED)));
+}
+
+/** Nothing that one operator has seen or typed is left for the next. */
+function changeOperator() {
+  [forgetDrafts, forgetOutcomes, forgetAnswers, closeDialog].forEach((forget) => forget());
+}
+
+function navigate() {
+  rememberScroll();
   if (location.hash.startsWith("#token=")) {
-    logIn(decodeURIComponent(location.hash.slice("#token=".length)));
+    saveToken(decode(location.hash.slice("#token=".length)));
     history.replaceState(null, "", "#overview");
+    forgetAnswers();
   }
-  const [page, subject] = (location.hash.slice(1) || "overview").split("/").map(decodeURIComponent);
-  /** @type {Map<string, () => View>} */
-  const pages = new Map([
-    ["clients", () => (subject ? client(subject, refresh) : clients(refresh))],
-    ["topics", () => (subject ? topic(subject) : topics(refresh))],
-    ["retained", () => retained(refresh)],
-    ["publish", publish],
-  ]);
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.getAttribute("href") === `#${page}` ? "page" : null;
-  }
-  show(hasToken() ? (pages.get(page) ?? overview)() : login("Paste the token, or open the link that “darter dashboard” prints."));
-  refresh();
+  step = history.state?.step ?? Date.now();
+  history.replaceState({ step }, "");
+  const { screen, subject } = currentAddress();
+  const place = `${screen}/${subject}`;
+  arrival = { scroll: Number(sessionStorage.getItem(`scroll ${step}`)), movesFocus: lastPlace !== "" && place !== lastPlace };
+  if (place !== lastPlace) forgetOutcomes();
+  lastPlace = place;
+  closeDialog();
 }
 
-/** @param {View} next */
-function show(next) {
-  view = next;
-  main.replaceChildren(...view.parts);
+function focusHeading() {
+  /** @type {?HTMLElement} */ (document.querySelector(".screen h1"))?.focus({ preventScroll: true });
 }
 
-/** @type {Refresh} */
-function refresh(action) {
-  queue = queue.then(async () => {
-    await action?.().catch((/** @type {Error} */ error) => alert(error.message));
-    try {
-      await view.update?.();
-      fault.hidden = true;
-    } catch (error) {
-      if (error instanceof Refusal && error.status === 401) return show(login("The broker did not accept the token."));
-      fault.textContent = error instanceof Refusal ? error.message : "The broker does not answer. What is shown may be out of date.";
-      fault.hidden = false;
-    }
-  });
-  return queue;
+function rememberScroll() {
+  if (arrival === null) sessionStorage.setItem(`scroll ${step}`, `${scrollY}`);
 }
 
-/** @param {string} message @returns {View} */
-function login(message) {
-  const token = make("input", { type: "password", required: true, autocomplete: "current-password" });
-  const form = make("form", {}, make("label", {}, "Token", token), make("button", { className: "primary" }, "Log in"));
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    logIn(token.value);
-    route();
-  });
-  return { parts: [make("div", { className: "narrow" }, card("Log in", hint(message), form))] };
+/** @param {boolean} isComplete */
+function arrive(isComplete) {
+  if (arrival?.movesFocus) focusHeading();
+  if (arrival) scrollTo(0, arrival.scroll);
+  arrival = isComplete ? null : arrival && { ...arrival, movesFocus: false };
 }
 
-async function tick() {
-  if (!document.hidden) await refresh();
-  setTimeout(tick, 1000);
-}
+const REFUSED = "The broker did not accept the token.";
 
-addEventListener("hashchange", route);
-route();
-setTimeout(tick, 1000);
+history.scrollRestoration = "manual";
+addEventListener("hashchange", navigate);
+addEventListener("pagehide", rememberScroll);
+addEventListener("optionschange", redraw);
+addEventListener("storage", ({ key }) => key === "token" && changeOperator());
+navigate();
+start(page, arrive);

@@ -1,40 +1,39 @@
-// A line chart of the last five minutes.
+// A line chart over time.
 
-import { count, make } from "./dom.js";
-
-export const SECONDS = 300;
+import { element } from "./dom.js";
+import { rounded } from "./format.js";
 
 /**
- * Each series has a value for each second, the latest last.
- * @param {{name: string, values: number[]}[]} series
+ * A point is a time and a value. The scale of `counts` starts at 0.
+ * @param {{name: string, points: [number, number][]}[]} series
+ * @param {{from: number, to: number, labels: string[], counts?: boolean}} axis
  */
-export function chart(series) {
-  const top = ceiling(Math.max(...series.flatMap(({ values }) => values)));
-  const plot = shape("svg", { viewBox: `0 0 ${SECONDS} 100`, preserveAspectRatio: "none", "aria-hidden": "true" });
-  plot.append(shape("path", { class: "grid", d: [0, 50, 100].map((y) => `M0 ${y}H${SECONDS}`).join("") }));
-  for (const [index, { values }] of series.entries()) {
-    const start = SECONDS + 1 - values.length;
-    const points = values.map((value, second) => `${start + second},${(100 - (value / top) * 100).toFixed(1)}`).join(" ");
-    plot.append(shape("polygon", { class: `series-${index}`, points: `${start},100 ${points} ${SECONDS},100` }));
-    plot.append(shape("polyline", { class: `series-${index}`, points }));
-  }
-  const labels = (/** @type {string} */ className, /** @type {string[]} */ texts) =>
-    make("div", { className }, ...texts.map((text) => make("span", {}, text)));
-  const keys = series.map(({ name, values }, index) =>
-    make("span", { className: `series-${index}` }, `${name} `, make("b", {}, count(values.at(-1) ?? 0))));
-  const axes = [labels("scale", [top, top / 2, 0].map(count)), plot, labels("times", ["5 min ago", "now"])];
-  return make("figure", {}, make("figcaption", {}, ...keys), ...axes);
+export function chart(series, { from, to, labels, counts }) {
+  const values = series.flatMap(({ points }) => points.map(([, value]) => value));
+  const [bottom, top] = counts ? scale(0, Math.max(2, ...values)) : scale(Math.min(...values), Math.max(...values));
+  const x = (/** @type {number} */ at) => (((at - from) / (to - from || 1)) * 1000).toFixed(1);
+  const y = (/** @type {number} */ value) => (((top - value) / (top - bottom)) * 100).toFixed(1);
+  const text = counts ? rounded : (/** @type {number} */ value) => `${Number(value.toPrecision(10))}`;
+  const lines = series.map(({ points }, index) => {
+    const path = points.map(([at, value]) => `${x(at)},${y(value)}`);
+    const area = points.length > 0 && `${x(points[0][0])},100 ${path.join(" ")} ${x(points[points.length - 1][0])},100`;
+    // The first point is there twice, so that a single one shows as a dot.
+    return [element("polygon", { class: `series-${index}`, points: area }), element("polyline", { class: `series-${index}`, points: [path[0], ...path].join(" ") })];
+  });
+  const keys = series.map(({ name, points }, index) =>
+    element("span", { class: `series-${index}` }, `${name} `, element("b", {}, text(points.at(-1)?.[1] ?? 0))));
+  const texts = (/** @type {string} */ style, /** @type {string[]} */ all) => element("div", { class: style }, all.map((one) => element("span", {}, one)));
+  return element("figure", {},
+    element("figcaption", {}, keys),
+    texts("scale", [top, (top + bottom) / 2, bottom].map(text)),
+    element("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" },
+      element("path", { class: "grid", d: "M0 0H1000M0 50H1000M0 100H1000" }), lines),
+    texts("times", labels));
 }
 
-/** A round number, not below `value`, whose half is round too. @param {number} value */
-function ceiling(value) {
-  const magnitude = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return ([2, 4, 6, 8].find((step) => step * magnitude >= value) ?? 10) * magnitude;
-}
-
-/** @param {string} tag @param {Record<string, string>} attributes */
-function shape(tag, attributes) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
-  return element;
+/** Round numbers around the values, whose middle is round too. @param {number} least @param {number} most */
+function scale(least, most) {
+  const step = 10 ** Math.floor(Math.log10(most - least || Math.abs(most) || 1));
+  const bottom = Math.floor(least / step) * step;
+  return [bottom, bottom + Math.max(1, Math.ceil((most - bottom) / step / 2)) * 2 * step];
 }

@@ -1,107 +1,97 @@
-// Building the page. A string only ever becomes a text node, so nothing that a client chose is markup.
-
-/** @typedef {Node | string | number | null | false} Child */
-
-/**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
- * @param {Child[]} children
- * @returns {HTMLElementTagNameMap[Tag]}
- */
-export function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...nodes(children));
-  return element;
-}
+// Describing a page, and changing the document to match. A string only ever becomes a text node, so nothing that a client
+// chose is markup.
+//
+// An element that stays is changed in place, so it keeps its focus, its scroll position and the selection in it.
 
 /**
- * Leaves the element alone if nothing differs, or if that would lose the user's selection or focus.
- * @param {HTMLElement} element
- * @param {Child[]} children
+ * Attributes, apart from these: `key` tells the items of a list apart, `on…` are handlers, `value` and `checked` are a
+ * control's state, `--…` are CSS variables, and `created` is called once the element is in the document.
+ * @typedef {{[handler: `on${string}`]: (event: any) => unknown} & Record<string, unknown>} Properties
+ * @typedef {{tag: string, properties: Properties, children: Content[]}} Description
+ * @typedef {Description | string | number | null | undefined | false} Part
+ * @typedef {Part | {[index: number]: Content, flat: unknown}} Content Lists may be nested.
  */
-export function fill(element, ...children) {
-  const fresh = /** @type {HTMLElement} */ (element.cloneNode());
-  fresh.append(...nodes(children));
-  const selection = getSelection();
-  const isInUse = (selection?.type === "Range" && element.contains(selection.anchorNode)) || element.matches(":active");
-  if (isInUse || fresh.isEqualNode(element)) return;
-  const controls = () => [...element.querySelectorAll("a, button")];
-  const focused = controls().findIndex((control) => control === document.activeElement);
-  element.replaceChildren(...fresh.childNodes);
-  /** @type {HTMLElement | undefined} */ (controls()[focused])?.focus({ preventScroll: true });
+
+/** @type {WeakMap<Node, {key: string, properties: Properties}>} */
+const drawn = new WeakMap();
+
+/** @param {string} tag @param {Properties} properties @param {Content[]} children @returns {Description} */
+export function element(tag, properties = {}, ...children) {
+  return { tag, properties, children };
 }
 
-/** @param {Child[]} children */
-function nodes(children) {
-  return children.filter((child) => child !== null && child !== false).map((child) => (child instanceof Node ? child : `${child}`));
-}
-
-/** @param {string} title @param {Child[]} children */
-export function card(title, ...children) {
-  return make("section", { className: "card" }, make("h2", {}, title), ...children);
-}
-
-/** @param {string} text */
-export function hint(text) {
-  return make("p", { className: "hint" }, text);
-}
-
-/** @param {string} text @param {"good" | "bad" | "plain"} tone */
-export function badge(text, tone) {
-  return make("span", { className: `badge ${tone}` }, text);
-}
-
-/** @param {string} text */
-export function code(text) {
-  return make("code", { dir: "ltr" }, text);
-}
-
-/** @param {string} id */
-export function clientLink(id) {
-  return make("a", { href: `#clients/${encodeURIComponent(id)}` }, code(id));
+/** Makes the children of `parent` what `content` describes. @param {Element} parent @param {Content} content */
+export function update(parent, content) {
+  /** @type {Map<string, Description | string>} */
+  const wanted = new Map();
+  collect(content, "", wanted);
+  /** @type {Map<string, ChildNode>} */
+  const kept = new Map();
+  for (const node of [...parent.childNodes]) {
+    const key = drawn.get(node)?.key ?? "";
+    if (wanted.has(key)) kept.set(key, node);
+    else node.remove();
+  }
+  /** @type {?ChildNode} */
+  let place = parent.firstChild;
+  for (const [key, part] of wanted) {
+    const node = kept.get(key) ?? create(part, parent);
+    // Moving a node would take its focus or selection, so those before it move instead.
+    if (node === place || (kept.has(key) && isInUse(node))) place = node.nextSibling;
+    else parent.insertBefore(node, place);
+    if (typeof part !== "string") updateElement(/** @type {HTMLElement} */ (node), part);
+    else if (node.nodeValue !== part) node.nodeValue = part;
+    drawn.set(node, { key, properties: typeof part === "string" ? {} : part.properties });
+  }
 }
 
 /**
- * A heading that ends in `?` marks a column that a narrow screen leaves out.
- * @param {string[]} headings
- * @param {Child[][]} rows
- * @param {string} otherwise What to say if there are no rows.
+ * A part without a key is known by its place, and one that is left out still has a place.
+ * @param {Content} content @param {string} place @param {Map<string, Description | string>} parts
  */
-export function table(headings, rows, otherwise) {
-  const column = (/** @type {number} */ index) => ({ className: headings[index].endsWith("?") ? "wide" : "" });
-  const head = make("tr", {}, ...headings.map((heading, index) => make("th", column(index), heading.replace("?", ""))));
-  const body = rows.map((cells) => make("tr", {}, ...cells.map((cell, index) => make("td", column(index), cell))));
-  return rows.length ? make("table", {}, make("thead", {}, head), make("tbody", {}, ...body)) : hint(otherwise);
+function collect(content, place, parts) {
+  if (Array.isArray(content)) {
+    content.forEach((child, index) => collect(child, child?.properties?.key === undefined ? `${place}.${index}` : place, parts));
+  } else if (typeof content === "string" || typeof content === "number") {
+    parts.set(`${place} text`, `${content}`);
+  } else if (content) {
+    const part = /** @type {Description} */ (content);
+    const key = `${place} ${part.tag} ${part.properties.key}`;
+    let repeats = 0;
+    while (parts.has(`${repeats} ${key}`)) repeats += 1;
+    parts.set(`${repeats} ${key}`, part);
+  }
 }
 
-/** @param {number} value */
-export function count(value) {
-  const notation = value < 100_000 ? "standard" : "compact";
-  return value.toLocaleString("en", { notation, maximumFractionDigits: value < 10 || value >= 100_000 ? 1 : 0 });
+/** @param {Description | string} part @param {Element} parent */
+function create(part, parent) {
+  if (typeof part === "string") return document.createTextNode(part);
+  return document.createElementNS(part.tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI, part.tag);
 }
 
-/** @param {number} bytes */
-export function size(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
-  return `${count(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+/** @param {Node} node */
+function isInUse(node) {
+  return node.contains(document.activeElement) || node.contains(getSelection()?.anchorNode ?? null);
 }
 
-/** @param {number} seconds */
-export function span(seconds) {
-  /** @type {[number, string][]} */
-  const units = [[86_400, "d"], [3600, "h"], [60, "min"]];
-  const [length, name] = units.find(([length]) => seconds >= length) ?? [1, "s"];
-  return `${Math.floor(seconds / length)}\u00a0${name}`;
-}
-
-/** @param {import("./api.js").Waiting} waiting */
-export function oldest({ oldest_seconds }) {
-  return oldest_seconds === null ? "–" : span(oldest_seconds);
-}
-
-/** @param {import("./api.js").Payload} message */
-export function payload(message) {
-  if (message.payload === null) return make("span", { className: "hint" }, `${size(message.payload_bytes)} of binary data`);
-  return code(message.payload + (message.truncated ? "…" : ""));
+/** @param {HTMLElement} node @param {Description} description */
+function updateElement(node, { properties, children }) {
+  const before = drawn.get(node)?.properties;
+  // A list has its options before one is chosen.
+  update(node, children);
+  for (const name of Object.keys({ ...before, ...properties })) {
+    const value = properties[name];
+    if (name === "value" || name === "checked" || name.startsWith("on")) {
+      if (Reflect.get(node, name) !== value) Reflect.set(node, name, value);
+    } else if (name === "key" || name === "created" || value === before?.[name]) {
+      continue;
+    } else if (name.startsWith("--")) {
+      node.style.setProperty(name, `${value}`);
+    } else if (value === false || value === null || value === undefined) {
+      node.removeAttribute(name);
+    } else {
+      node.setAttribute(name, value === true ? "" : `${value}`);
+    }
+  }
+  if (!before && typeof properties.created === "function") properties.created(node);
 }

@@ -5,7 +5,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X
 use axum::routing::get;
 
 pub(super) fn router() -> Router {
-    FILES.iter().fold(Router::new(), |router, &(path, kind, text)| {
+    FILES.iter().chain(SCRIPTS).fold(Router::new(), |router, &(path, kind, text)| {
         let headers = [
             (CONTENT_TYPE, kind),
             (CONTENT_SECURITY_POLICY, POLICY),
@@ -20,20 +20,22 @@ pub(super) fn router() -> Router {
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-
 const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/style.css", "text/css; charset=utf-8", include_str!("style.css")),
-    ("/app.js", SCRIPT, include_str!("app.js")),
-    ("/api.js", SCRIPT, include_str!("api.js")),
-    ("/chart.js", SCRIPT, include_str!("chart.js")),
-    ("/clients.js", SCRIPT, include_str!("clients.js")),
-    ("/dom.js", SCRIPT, include_str!("dom.js")),
-    ("/overview.js", SCRIPT, include_str!("overview.js")),
-    ("/pager.js", SCRIPT, include_str!("pager.js")),
-    ("/publish.js", SCRIPT, include_str!("publish.js")),
-    ("/retained.js", SCRIPT, include_str!("retained.js")),
-    ("/topics.js", SCRIPT, include_str!("topics.js")),
 ];
+
+macro_rules! scripts {
+    ($($name:literal)*) => {
+        &[$((concat!("/", $name, ".js"), "text/javascript; charset=utf-8", include_str!(concat!($name, ".js")))),*]
+    };
+}
+
+const SCRIPTS: &[(&str, &str, &str)] = scripts!(
+    "actions" "address" "api" "app" "caller" "chart" "connecting" "dialog" "dom" "format" "forms" "json" "lists" "live"
+    "parts" "payload" "screens" "screens/audit" "screens/bans" "screens/certificates" "screens/client" "screens/clients"
+    "screens/dead-letters" "screens/delayed" "screens/events" "screens/overview" "screens/past" "screens/publish"
+    "screens/queue" "screens/retained" "screens/roles" "screens/rules" "screens/sinks" "screens/streams"
+    "screens/tokens" "screens/topic" "screens/topics" "screens/users"
+);

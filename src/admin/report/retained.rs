@@ -33,6 +33,11 @@ pub struct Payload {
 
 impl RetainedMessage {
     pub fn of(entry: &RetainedEntry, clock: WallClock) -> Self {
+        Self::cut_at(MAX_PAYLOAD, entry, clock)
+    }
+
+    /// With at most so many `bytes` of its payload.
+    pub fn cut_at(bytes: usize, entry: &RetainedEntry, clock: WallClock) -> Self {
         let message = entry.message.view();
         Self {
             topic: message.topic().text().into(),
@@ -41,7 +46,7 @@ impl RetainedMessage {
             published: clock.time(message.received),
             age_seconds: clock.age(message.received),
             expires_in_seconds: message.remaining_expiry(clock.now),
-            payload: Payload::start_of(message.payload),
+            payload: Payload::of(&message.payload[..message.payload.len().min(bytes)], message.payload.len()),
         }
     }
 }

@@ -221,7 +221,7 @@ impl Status {
             },
             store: Store {
                 durability: durability.into(),
-                health: if env.is_cut_off() { "cut off" } else { env.health().name() }.into(),
+                health: admin.health().into(),
                 size_bytes: env.store.as_ref().map_or(0, |store| store.journal.stored_bytes()),
                 limit_bytes: env.settings.storage.max_size,
             },

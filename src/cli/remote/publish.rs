@@ -11,6 +11,7 @@ use serde_json::json;
 use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
 use crate::admin::api::Published;
+use crate::base::counted;
 use crate::cli::output::fail;
 use crate::cli::table::escaped;
 
@@ -53,18 +54,19 @@ pub(super) fn publish(
         Err(CommandError::Refused(StatusCode::UNPROCESSABLE_ENTITY, cause)) => return Ok(fail(escaped(cause))),
         answer => answer?,
     };
-    output.show(&published, |&Published { matched, duplicate, delayed_id }| {
+    output.show(&published, |&Published { matched, duplicate, delayed_id, ref recipients, .. }| {
         if let Some(id) = delayed_id {
             return format!("it waits until it is due, under the id {id}");
         }
-        match (duplicate, matched, retain) {
+        let outcome = match (duplicate, matched, retain) {
             (true, ..) => "not published: it repeats a request id",
             (_, _, true) if payload.is_empty() => "published, and the retained message is removed",
             (_, _, true) => "published and retained",
             (_, true, _) => "published",
             (_, false, _) => "published, but nobody subscribes to the topic",
-        }
-        .into()
+        };
+        let discards = recipients.discarded.iter().map(|(reason, &count)| (counted(count, "recipient"), reason));
+        discards.fold(outcome.into(), |text, (whom, reason)| format!("{text}; discarded for {whom} ({reason})"))
     })
 }
 

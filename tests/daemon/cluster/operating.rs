@@ -133,3 +133,9 @@ fn the_example_is_valid() {
         broker.command(&["check"]);
     }
 }
+
+#[test]
+fn the_dashboard_of_one_node_covers_all() {
+    let cluster = Cluster::with(&format!("node_timeout = '10m'\n{ADMIN}"));
+    cluster[0].browse("cluster", &cluster[1..]);
+}

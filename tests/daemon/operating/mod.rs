@@ -8,6 +8,7 @@ mod first_start;
 mod grafana;
 mod history;
 mod http;
+mod searching;
 mod service;
 mod system;
 mod trace;

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Output};
 use std::time::Instant;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Broker, PATIENCE, Tool, darter};
 
@@ -73,6 +73,18 @@ impl Broker {
     pub fn dashboard(&self) -> String {
         let line = self.log.lines().into_iter().find(|line| line.field("message").starts_with("serving the dashboard"));
         line.expect("the HTTP port is open").field("url").into()
+    }
+
+    /// Runs a script of `tests/node/dashboard` on this broker's dashboard. It is told of the `others` in its cluster too.
+    #[track_caller]
+    pub fn browse(&self, script: &str, others: &[Broker]) {
+        let node = |node: &Broker| json!({ "address": node.address(), "pid": node.pid().as_raw_pid() });
+        let brokers = Vec::from_iter([self].into_iter().chain(others).map(node));
+        let settings = json!({ "link": self.command(&["dashboard"]).trim(), "program": darter(), "brokers": brokers });
+        let script = format!("{}/tests/node/dashboard/{script}.js", env!("CARGO_MANIFEST_DIR"));
+        let output = Command::new("node").args([script, settings.to_string()]).current_dir(self.folder()).output();
+        let output = output.expect("tests/run installs Node.js");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     pub fn token(&self) -> String {

@@ -1,9 +1,8 @@
-//! Traffic as it passes.
+//! Packets as they pass.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -15,7 +14,6 @@ use tokio_stream::{Stream, StreamExt};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::error::{ApiError, Failure};
-use crate::admin::report::Payload;
 use crate::admin::state::Admin;
 use crate::base::Budget;
 use crate::mqtt::TopicFilter;
@@ -41,25 +39,6 @@ pub struct Selection {
     client: Option<String>,
     /// Only messages that match this filter, and their acknowledgements.
     topic: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Topics {
-    items: Vec<Topic>,
-    /// There are more topics than the 5,000 that are followed, or than fit in an answer.
-    partial: bool,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Topic {
-    topic: String,
-    /// How many have passed while the topics were followed. The other fields describe the last.
-    messages: u64,
-    age_seconds: u64,
-    publisher: String,
-    qos: u8,
-    #[serde(flatten)]
-    payload: Payload,
 }
 
 /// Live packets, one JSON object to a line, until the connection is closed.
@@ -95,26 +74,6 @@ fn buffer_by_size(
         }
     });
     UnboundedReceiverStream::new(buffered).map(|(packet, _charge)| packet)
-}
-
-/// The last message on each topic.
-///
-/// Topics are followed from the first call until 30 seconds after the last.
-#[utoipa::path(get, path = "/topics", security(("token" = ["operator"])), responses((status = OK, body = Topics)))]
-pub async fn topics(State(admin): Admin) -> Json<Topics> {
-    let clock = admin.wall_clock();
-    let (latest, partial) = admin.broker().env.observers.taps.topics(clock.now);
-    let followed = latest.len();
-    let items = latest.into_iter().map(|(topic, last)| Topic {
-        topic: String::from_utf8_lossy(&topic).into(),
-        messages: last.messages,
-        age_seconds: clock.age(last.at),
-        publisher: last.publisher.to_string(),
-        qos: last.qos as u8,
-        payload: Payload::of(&last.preview, last.size),
-    });
-    let items = admin.capacity.list_space().fill(items);
-    Json(Topics { partial: partial || items.len() < followed, items })
 }
 
 /// The bytes that may wait for the reader of one trace. Further packets are left out, and counted.
