@@ -11,13 +11,16 @@ pub(super) struct Search {
     lowercase: String,
     /// Present if it is a valid filter, and has a wildcard or several levels.
     pattern: Option<String>,
+    has_wildcard: bool,
 }
 
 impl Search {
     pub fn new(text: &str) -> Self {
         let typed = text.trim();
         let filter = TopicFilter::new(typed.as_bytes()).ok().filter(|_| typed.contains(['+', '#', '/']));
-        Self { typed: typed.into(), lowercase: typed.to_lowercase(), pattern: filter.map(|it| it.pattern().into()) }
+        let (pattern, has_wildcard) =
+            (filter.map(|it| it.pattern().into()), filter.is_some_and(TopicFilter::has_wildcard));
+        Self { typed: typed.into(), lowercase: typed.to_lowercase(), pattern, has_wildcard }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -28,8 +31,9 @@ impl Search {
         Some(&*self.typed).filter(|typed| !typed.is_empty())
     }
 
-    pub fn is_filter(&self) -> bool {
-        self.pattern.is_some()
+    /// Whether it is a valid filter with a wildcard.
+    pub fn has_wildcard(&self) -> bool {
+        self.has_wildcard
     }
 
     /// For a search among topics alone. Those hold no wildcard, so text with one is meant as a filter.
@@ -39,6 +43,18 @@ impl Search {
 
     pub fn matches(&self, name: &str) -> bool {
         self.overlaps(name) || self.is_in(name)
+    }
+
+    /// For a Topic Name. It is quick enough for millions.
+    pub fn matches_topic(&self, topic: &[u8]) -> bool {
+        match &self.pattern {
+            _ if self.is_empty() => true,
+            Some(pattern) if self.has_wildcard => overlap(pattern.as_bytes(), topic),
+            _ if topic.is_ascii() => {
+                topic.windows(self.lowercase.len()).any(|part| part.eq_ignore_ascii_case(self.lowercase.as_bytes()))
+            }
+            _ => self.is_in(&String::from_utf8_lossy(topic)),
+        }
     }
 
     pub fn matches_any<'a>(&self, names: impl IntoIterator<Item = Option<&'a str>>) -> bool {

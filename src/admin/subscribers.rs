@@ -1,6 +1,7 @@
 //! Who subscribes to a topic, and what becomes of an operator's message for each.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,13 +10,13 @@ use utoipa::ToSchema;
 use super::state::AdminState;
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
-use crate::mqtt::{QoS, TopicName, topic};
+use crate::mqtt::{MessageRef, QoS, SubscriptionOptions, TopicName, topic};
 use crate::observe::Discard;
 
 pub(super) struct Subscriber {
     pub session: Arc<Session>,
     pub group: Option<Arc<Group>>,
-    pub qos: QoS,
+    pub options: SubscriptionOptions,
 }
 
 /// A Shared Subscription counts as one recipient.
@@ -32,8 +33,8 @@ pub struct RecipientCounts {
 /// The recipients of a message that is about to be published.
 pub(super) struct Audience {
     counts: RecipientCounts,
-    /// The sessions that are online, with how many messages each had lost for the reasons that only sending shows.
-    online: Vec<(Arc<Session>, [u64; WHEN_SENDING.len()])>,
+    /// The sessions that are online, each with the QoS that it gets and what it had lost before.
+    online: Vec<(Arc<Session>, QoS, [u64; WHEN_SENDING.len()])>,
 }
 
 /// Each session once for itself and once for each group. Members come first, so that many plain subscribers cannot hide them.
@@ -41,16 +42,16 @@ pub(super) fn subscribers(admin: &AdminState, topic: TopicName<'_>) -> Vec<Subsc
     let mut all = Vec::new();
     admin.broker().router.subscriptions.read().matches(topic, &mut |found| {
         let (plain, groups) = found.all();
-        let of = |session: &Arc<Session>, group, qos| Subscriber { session: session.clone(), group, qos };
-        all.extend(plain.iter().map(|subscriber| of(&subscriber.session, None, subscriber.options.qos)));
+        let of = |session: &Arc<Session>, group, options| Subscriber { session: session.clone(), group, options };
+        all.extend(plain.iter().map(|subscriber| of(&subscriber.session, None, subscriber.options)));
         for group in groups {
-            all.extend(group.lock().members().map(|(session, options)| of(session, Some(group.clone()), options.qos)));
+            all.extend(group.lock().members().map(|(session, options)| of(session, Some(group.clone()), options)));
         }
     });
     let key = |one: &Subscriber| {
         (one.group.is_none(), one.group.as_ref().map(|group| group.filter.clone()), one.session.client_id.clone())
     };
-    all.sort_by_cached_key(|one| (key(one), std::cmp::Reverse(one.qos)));
+    all.sort_by_cached_key(|one| (key(one), std::cmp::Reverse(one.options.qos)));
     all.dedup_by_key(|one| key(one));
     all
 }
@@ -62,32 +63,43 @@ pub(super) fn streams(admin: &AdminState, topic: TopicName<'_>) -> Vec<String> {
     all.values().filter(|stream| stream.filters().iter().any(matches)).map(|stream| stream.name.to_string()).collect()
 }
 
+impl Subscriber {
+    /// A bridge may raise it, so as to queue what is published at QoS 0.
+    pub fn qos_for(&self, published: QoS, retain: bool) -> QoS {
+        let least = if retain { self.session.kind.min_retained_qos() } else { QoS::AtMostOnce };
+        self.options.delivery_options(published, retain).qos.max(least)
+    }
+}
+
 impl Audience {
-    pub fn of(admin: &AdminState, topic: TopicName<'_>, qos: QoS) -> Self {
+    pub fn of(message: &MessageRef<'_>, admin: &AdminState) -> Self {
         let mut audience = Self { counts: RecipientCounts::default(), online: Vec::new() };
         let is_same_group =
             |a: &Subscriber, b: &Subscriber| a.group.as_ref().zip(b.group.as_ref()).is_some_and(|(a, b)| a.id == b.id);
-        for members in subscribers(admin, topic).chunk_by(is_same_group) {
-            let readers = Vec::from_iter(members.iter().filter(|member| member.session.may_read(topic)));
+        let qos = |reader: &Subscriber| reader.qos_for(message.qos, message.retain);
+        for members in subscribers(admin, message.topic()).chunk_by(is_same_group) {
+            let readers = Vec::from_iter(members.iter().filter(|member| member.session.may_read(message.topic())));
             match readers.iter().find(|reader| reader.session.lock().is_present()) {
-                Some(Subscriber { session, group: None, .. }) => audience.online.push((session.clone(), lost(session))),
+                Some(reader @ Subscriber { session, group: None, .. }) => {
+                    audience.online.push((session.clone(), qos(reader), lost(session)));
+                }
                 Some(_) => audience.counts.online += 1,
                 None if readers.is_empty() => audience.counts.discard(Discard::Denied),
-                None if readers.iter().any(|reader| reader.qos.min(qos) > QoS::AtMostOnce) => {
-                    audience.counts.offline += 1
-                }
+                None if readers.iter().any(|reader| qos(reader) > QoS::AtMostOnce) => audience.counts.offline += 1,
                 None => audience.counts.discard(Discard::Offline),
             }
         }
         audience
     }
 
-    /// To be called once the message has been published.
+    /// To be called as soon as the message has been routed, so that the discards of others are not taken for its own.
     pub fn outcome(self) -> RecipientCounts {
         let Self { mut counts, online } = self;
-        for (session, before) in online {
-            match lost(&session).into_iter().zip(before).position(|(now, before)| now > before) {
-                Some(index) => counts.discard(WHEN_SENDING[index]),
+        for (session, qos, before) in online {
+            let grown =
+                iter::zip(WHEN_SENDING, iter::zip(lost(&session), before)).filter(|(_, (now, then))| now > then);
+            match grown.map(|(reason, _)| reason).find(|&reason| reason != Discard::Slow || qos == QoS::AtMostOnce) {
+                Some(reason) => counts.discard(reason),
                 None => counts.online += 1,
             }
         }

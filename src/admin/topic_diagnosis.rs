@@ -6,6 +6,7 @@ use super::diagnosis::finding;
 use super::report::{Finding, Recipient, TopicReport};
 use crate::base::format_age;
 use crate::config::dedup::DedupRule;
+use crate::mqtt::BRIDGE_ID_PREFIX;
 use crate::processing::{Action, Processor};
 
 /// `sinks` are those of the report, each with its state unless it is running.
@@ -36,8 +37,11 @@ pub(super) fn findings(
     }
     if let Some(away) = plain.iter().find(|recipient| !recipient.online) {
         let id = &away.client_id;
-        let text =
-            format!("{id} is offline. Messages at QoS 1 and 2 are queued for it, and those at QoS 0 are discarded.");
+        let text = if id.starts_with(BRIDGE_ID_PREFIX) {
+            format!("{id} is not connected, so messages are queued for it.")
+        } else {
+            format!("{id} is offline. Messages at QoS 1 and 2 are queued for it, and those at QoS 0 are discarded.")
+        };
         findings.push(finding("offline_recipient", text));
     }
     if groups.len() > 1 {

@@ -57,7 +57,7 @@ impl TopicTree<'_> {
         for source in SOURCES {
             let enough = names.len() + most;
             self.scan(source, prefix, following(after), |topic| {
-                names.extend(matches(search, topic).then(|| topic.to_vec()));
+                names.extend(search.matches_topic(topic).then(|| topic.to_vec()));
                 if names.len() < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
         }
@@ -73,7 +73,7 @@ impl TopicTree<'_> {
         let [retained, only_live] = SOURCES.map(|source| {
             let mut count = 0;
             self.scan(source, prefix, Vec::new(), |topic| {
-                count += u64::from(matches(search, topic));
+                count += u64::from(search.matches_topic(topic));
                 ControlFlow::Continue(())
             });
             count
@@ -133,8 +133,9 @@ impl TopicTree<'_> {
         let retained = self.retained.read();
         let messages = retained.starting_at(from).map(|entry| entry.message.view());
         let mut messages = messages.take_while(|message| message.topic.starts_with(prefix));
-        let mut current = messages.by_ref().take(BATCH).filter(|message| !message.is_expired(self.now));
-        current.try_for_each(|message| visit(message.topic)).continue_value()?;
+        let current = messages.by_ref().take(BATCH).filter(|message| !message.is_expired(self.now));
+        // In a loop of its own, the processor fetches many messages from memory at once.
+        Vec::from_iter(current.map(|message| message.topic)).into_iter().try_for_each(visit).continue_value()?;
         messages.next().map(|message| message.topic.to_vec())
     }
 
@@ -171,17 +172,13 @@ impl RecentCounts {
     }
 }
 
-fn matches(search: &Search, topic: &[u8]) -> bool {
-    search.is_empty() || search.matches(&String::from_utf8_lossy(topic))
-}
-
 /// The first name after another. No topic holds U+0000.
 fn following(name: Option<&[u8]>) -> Vec<u8> {
     name.map(|name| [name, b"\0"].concat()).unwrap_or_default()
 }
 
 const SOURCES: [Source; 2] = [Source::Retained, Source::OnlyLive];
-const BATCH: usize = 512;
+const BATCH: usize = 256;
 
 /// A count above this is used again until it is so old. Past the last two limits, one is made anew each time.
 const LARGE: u64 = 5000;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::{Direction, LiveTopics, PacketDetails};
-use crate::base::Timestamp;
+use crate::base::{Timestamp, release_memory};
 use crate::mqtt::codec::{Frame, PacketSummary, PacketType, Version};
 use crate::mqtt::{MessageRef, topic};
 
@@ -92,7 +92,10 @@ impl Taps {
         self.open.store(topics.is_some() || !traces.is_empty(), Relaxed);
         self.traces.store(traces.into());
         // Freeing it takes a while, and publishers must not wait for that.
-        drop((topics, unread));
+        drop(topics);
+        if unread.map(drop).is_some() {
+            release_memory();
+        }
     }
 
     /// Whether any trace could show a packet of this client.

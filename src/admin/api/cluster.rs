@@ -72,7 +72,7 @@ pub(super) async fn ask_all_nodes(
         "rules" => merge::rules(&all),
         "topics" => merge::topics(&all),
         "topics/tree" => merge::branches(&all, size, &silent),
-        "topics/latest" => merge::latest(&all),
+        "topics/latest" => merge::latest_of_topic(&all, &silent),
         _ => merge::client_reports(&all, &silent),
     };
     Ok(Json(merged).into_response())

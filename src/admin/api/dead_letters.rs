@@ -124,10 +124,11 @@ impl Selection {
 
     fn matches(&self, entry: &StreamEntry<'_>) -> bool {
         let has_reason = |reason: &str| entry.dead_letter.as_ref().is_some_and(|letter| letter.reason == reason);
-        let names = [entry.owner(), entry.publisher, entry.dead_letter.as_ref().map_or("", |letter| letter.reason)];
+        let reason = entry.dead_letter.as_ref().map_or("", |letter| letter.reason);
+        let names = [entry.owner(), entry.publisher, reason, &reason.replace('_', " ")];
         self.client.as_deref().is_none_or(|client| client == entry.owner())
             && self.reason.as_deref().is_none_or(has_reason)
-            && (self.search.matches(&entry.message.topic().text()) || names.into_iter().any(|it| self.search.is_in(it)))
+            && (self.search.matches_topic(entry.message.topic) || names.into_iter().any(|it| self.search.is_in(it)))
     }
 
     /// A sink whose destination has failed is not tried again.

@@ -119,8 +119,7 @@ async fn find(
         let Some((id, last)) = batch.last() else { break };
         place = Some((last.due, *id));
         let matches = |topic: &[u8]| filter.is_none_or(|filter| overlap(filter.pattern().as_bytes(), topic));
-        let is_found =
-            |it: &DelayedMessage| search.matches(&it.message.view().topic().text()) || search.is_in(&it.publisher);
+        let is_found = |it: &DelayedMessage| search.matches_topic(it.message.topic()) || search.is_in(&it.publisher);
         found.extend(batch.into_iter().filter(|(_, delayed)| matches(delayed.message.topic()) && is_found(delayed)));
         tokio::task::yield_now().await;
     }

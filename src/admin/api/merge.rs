@@ -156,8 +156,14 @@ pub fn branches(all: &[Value], size: usize, silent: &[String]) -> Value {
     with_topic_counts(branch, all)
 }
 
+pub fn latest_of_topic(all: &[Value], silent: &[String]) -> Value {
+    let mut merged = latest(all);
+    merged["silent_nodes"] = silent.into();
+    merged
+}
+
 /// Every node has the retained messages, and the live ones that were published to it.
-pub fn latest(all: &[Value]) -> Value {
+fn latest(all: &[Value]) -> Value {
     let mut live = Vec::from_iter(all.iter().map(|one| &one["live"]).filter(|live| live.is_object()));
     live.sort_by_key(|message| text(message, "published"));
     let (mut merged, mut last) = (all.first().cloned().unwrap_or_default(), live.pop().cloned().unwrap_or_default());

@@ -84,19 +84,19 @@ pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publicatio
         properties: properties.properties().as_bytes(),
         payload: &payload,
     };
-    let name = TopicName::from_validated(message.topic);
-    let (audience, streams) = (Audience::of(&admin, name, message.qos), streams(&admin, name));
-    let retained = Retention::by(&message, &admin);
-    let (published, commit_point) = route(&admin, message)?;
+    let (audience, retained) = (Audience::of(&message, &admin), Retention::by(&message, &admin));
+    let (mut published, commit_point) = route(&admin, message)?;
+    if !published.duplicate && published.delayed_id.is_none() {
+        published = Published {
+            recipients: audience.outcome(),
+            streams: streams(&admin, message.topic()),
+            retained,
+            ..published
+        };
+    }
     // The wait for the disk can be long, and parsed properties are several times their size in the request.
     drop((publication, properties, payload));
-    admin.commit(commit_point).await?;
-    let is_routed = !published.duplicate && published.delayed_id.is_none();
-    Ok(Json(if is_routed {
-        Published { recipients: audience.outcome(), streams, retained, ..published }
-    } else {
-        published
-    }))
+    admin.commit(commit_point).await.map(|()| Json(published))
 }
 
 impl Retention {

@@ -71,7 +71,7 @@ pub async fn show_queue(
         for Held { is_in_flight, place: source } in held {
             let mut add = |message: &MessageRef<'_>, text: &mut Vec<u8>| {
                 place += 1;
-                if left > 0 && search.matches(&message.topic().text()) {
+                if left > 0 && search.matches_topic(message.topic) {
                     left -= 1;
                     let line = MessageLine::of(place, admin.wall_clock().time(message.received), message);
                     MessageLine { in_flight: Some(is_in_flight), ..line }.add_to(format, text);

@@ -123,9 +123,7 @@ impl<'a> Scan<'a> {
         let (cursor, now, mut batch) = (self.cursor.as_mut()?, admin.now(), Vec::new());
         let mut visit = |entry: &RetainedEntry| {
             let message = entry.message.view();
-            batch.extend(
-                (!message.is_expired(now) && self.search.matches(&message.topic().text())).then(|| entry.clone()),
-            );
+            batch.extend((!message.is_expired(now) && self.search.matches_topic(message.topic)).then(|| entry.clone()));
             true
         };
         let finished = match self.filter {

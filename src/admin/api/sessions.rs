@@ -23,7 +23,7 @@ use crate::observe::{Event, clip};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
-    /// Part of the client id, the user name or the address, or a filter that overlaps one of its subscriptions.
+    /// Part of the client id, the user name or the address, or a filter with a wildcard that overlaps one of its subscriptions.
     #[serde(default)]
     #[param(value_type = String, required = false)]
     search: Search,
@@ -134,7 +134,7 @@ impl Listing {
             };
             Vec::from_iter(sessions.iter().filter(matches).map(|session| session.client_id.clone()))
         };
-        if self.search.is_filter() {
+        if self.search.has_wildcard() {
             admin.inspect(move |manager| select(Some(manager))).await
         } else {
             Ok(select(None))

@@ -83,9 +83,8 @@ pub async fn replay(
         return Err(ApiError::Invalid("give only one of last, sample and follow"));
     }
     search.wildcard_filter()?;
-    let is_listed = move |_, entry: &StreamEntry<'_>| {
-        search.is_empty() || search.matches(&entry.message.topic().text()) || search.is_in(entry.publisher)
-    };
+    let is_listed =
+        move |_, entry: &StreamEntry<'_>| search.matches_topic(entry.message.topic) || search.is_in(entry.publisher);
     list_entries(&admin, &stream, wanted, (format, excerpt), is_listed).await
 }
 

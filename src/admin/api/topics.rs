@@ -65,9 +65,17 @@ pub struct BranchItem {
 
 #[derive(Serialize, ToSchema)]
 pub struct Latest {
-    /// The last message since topics are followed.
+    /// The last message that a publisher was allowed to send since topics are followed. A schema or a quota may have refused it.
     live: Option<Topic>,
     retained: Option<RetainedMessage>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LatestOfTopic {
+    #[serde(flatten)]
+    latest: Latest,
+    /// As in a branch.
+    silent_nodes: Vec<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -120,11 +128,11 @@ pub async fn tree(State(admin): Admin, Query(query): Query<BranchQuery>) -> Answ
 /// The retained message and the last live message of one topic, with their whole payloads.
 ///
 /// The topic is then followed even if there is no room for others, and its next messages are kept whole.
-#[utoipa::path(get, path = "/topics/latest", security(("token" = ["operator"])), params(LatestQuery), responses((status = OK, body = Latest), (status = 400, body = Failure)))]
-pub async fn latest(State(admin): Admin, Query(LatestQuery { topic }): Query<LatestQuery>) -> Answer<Latest> {
+#[utoipa::path(get, path = "/topics/latest", security(("token" = ["operator"])), params(LatestQuery), responses((status = OK, body = LatestOfTopic), (status = 400, body = Failure)))]
+pub async fn latest(State(admin): Admin, Query(LatestQuery { topic }): Query<LatestQuery>) -> Answer<LatestOfTopic> {
     let (topic, clock) = (TopicName::new(topic.as_bytes())?.as_bytes(), admin.wall_clock());
     admin.broker().env.observers.taps.live_topics(clock.now, |live| live.open(topic, clock.now));
-    Ok(Json(Latest::of(topic, usize::MAX, &admin)))
+    Ok(Json(LatestOfTopic { latest: Latest::of(topic, usize::MAX, &admin), silent_nodes: Vec::new() }))
 }
 
 impl BranchQuery {

@@ -213,7 +213,7 @@ fn current_ban(admin: &AdminState, id: &str, entries: &[Entry]) -> Option<Ban> {
 
 impl TopicReport {
     async fn add(&mut self, subscriber: Subscriber, space: &mut ListSpace, admin: &AdminState) -> Result<(), ApiError> {
-        let Subscriber { session, group, qos } = subscriber;
+        let (qos, Subscriber { session, group, .. }) = (subscriber.qos_for(QoS::ExactlyOnce, false), subscriber);
         let (principal, online) = (session.principal(), session.lock().is_present());
         let decision = principal.rights.explain(Access::Read, self.topic.as_bytes());
         let role = decision.role().map(String::from);

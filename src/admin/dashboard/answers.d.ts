@@ -46,6 +46,7 @@ export type TopicStory = {
 export type Payload = { payload?: string | null; payload_base64?: string | null; payload_bytes?: number; truncated?: boolean };
 export type Message = Payload & { topic: string; qos: number; publisher: string; published: string; age_seconds: number };
 export type Latest = { live: (Message & { messages: number; retain: boolean }) | null; retained: Message | null };
+export type LatestOfTopic = Latest & { silent_nodes: string[] };
 export type BranchItem = Latest & { topic: string; topics: number };
 export type Branch = Page<BranchItem> & { topics: number; retained_topics: number; followed_since: string; left_out: number; silent_nodes: string[] };
 export type MessageLine = Payload & {

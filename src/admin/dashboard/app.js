@@ -37,10 +37,20 @@ function page() {
       account()),
     element("main", {},
       element("div", { role: "alert", class: "fault" }, fault()),
-      element("div", { key: `${screen}/${subject}`, class: "screen" }, whenAnswered(askCaller(), () => content(screen, subject))),
+      element("div", { key: `${screen}/${subject}`, class: "screen" }, whenAnswered(askCaller(), () => guarded(() => content(screen, subject)))),
       outcomeAt(PAGE)),
     dialog(),
   ];
+}
+
+/** A screen that fails must not leave the page standing as if all were well. @param {() => import("./dom.js").Content} describe */
+function guarded(describe) {
+  try {
+    return describe();
+  } catch (error) {
+    reportError(error);
+    return notice("bad", `This screen cannot be shown: ${error}`);
+  }
 }
 
 /** @param {string} id @param {string} subject */

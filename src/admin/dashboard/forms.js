@@ -3,6 +3,7 @@
 import { isRunning, outcomeAt, run } from "./actions.js";
 import { element } from "./dom.js";
 import { redraw } from "./live.js";
+import { badge, toolbar } from "./parts.js";
 
 /** @import { Outcome } from "./actions.js" */
 /** @import { Content } from "./dom.js" */
@@ -42,18 +43,20 @@ export function forgetDrafts() {
 }
 
 /**
- * The fields are emptied after a success, unless the form `keeps` them.
+ * The fields are emptied after a success, unless the form `keeps` them. One that `edits` something says when it differs from that.
  * @template {string} Name
- * @param {{id: string, button: string, keeps?: boolean}} settings
+ * @param {{id: string, button: string, keeps?: boolean, edits?: boolean}} settings
  * @param {Record<Name, Field | false>} fields
  * @param {(values: Record<Name, string>) => Promise<?Outcome>} action
  */
-export function form({ id, button, keeps }, fields, action) {
+export function form({ id, button, keeps, edits }, fields, action) {
   const all = /** @type {[Name, Field | false][]} */ (Object.entries(fields)).map(([name, field]) => ({ name, field, key: `${id} ${name}` }));
+  const clear = () => all.forEach(({ key }) => setDraft(key, null));
+  const isUnsaved = edits && all.some(({ field, key }) => field && valueOf(key, field) !== (field.initial ?? ""));
   const submit = async () => {
     const values = all.map(({ name, field, key }) => [name, field ? valueOf(key, field) : ""]);
     const outcome = await action(Object.fromEntries(values));
-    if (outcome && !keeps) all.forEach(({ key }) => setDraft(key, null));
+    if (outcome && !keeps) clear();
     return outcome;
   };
   const onsubmit = (/** @type {Event} */ event) => {
@@ -62,7 +65,8 @@ export function form({ id, button, keeps }, fields, action) {
   };
   return element("form", { key: id, onsubmit },
     all.map(({ field, key }) => field && control(field, valueOf(key, field), (text) => setDraft(key, text, field.type === "password"))),
-    element("button", { class: "primary", "aria-disabled": isRunning(id) }, button),
+    toolbar(element("button", { class: "primary", "aria-disabled": isRunning(id) }, button),
+      isUnsaved && [badge("not saved", "warning"), element("button", { type: "button", onclick: clear }, "Undo")]),
     outcomeAt(id));
 }
 

@@ -34,7 +34,7 @@ export function fieldsOf(text) {
     } else if (tokens[place + 1] === ":") {
       const key = /[.[]|^""$/.test(token) ? token : JSON.parse(token);
       path = parent.path ? `${parent.path}.${key}` : key;
-    } else if (token !== ":") {
+    } else if (token !== ":" && path.length <= MAX_PATH && fields.size < MAX_FIELDS) {
       fields.set(path, token);
     }
   }
@@ -43,6 +43,7 @@ export function fieldsOf(text) {
 
 /** An empty object or list is one token. @param {string} text @returns {?string[]} */
 function tokensOf(text) {
+  if (text.length > MAX_LENGTH) return null;
   try {
     JSON.parse(text);
   } catch {
@@ -52,4 +53,9 @@ function tokensOf(text) {
 }
 
 /** So that deep nesting cannot make a small payload enormous. */
-const MAX_INDENT = 40;
+const MAX_INDENT = 20;
+/** In characters. Longer JSON counts as plain text, so that it cannot hold up the page. */
+const MAX_LENGTH = 2 * 1024 * 1024;
+/** Fields past either are left out. */
+const MAX_PATH = 512;
+const MAX_FIELDS = 10_000;

@@ -77,12 +77,15 @@ export function link(href, ...children) {
   return element("a", { href }, ...children);
 }
 
-/** To a client, or to the group or the sink that stands in for one. @param {?string | undefined} id */
+/** @param {?string} id */
 export function clientLink(id) {
-  if (!id) return "–";
-  const href = id.startsWith("$sink/") ? addressOf("sinks", "", { search: id.slice("$sink/".length) })
-    : addressOf(id.startsWith("$share/") ? "groups" : "clients", id);
-  return link(href, name(id));
+  return id ? link(addressOf("clients", id), name(id)) : "–";
+}
+
+/** To a client, or to the group or the sink that stands in for one. @param {string} id */
+export function recipientLink(id) {
+  if (id.startsWith("$sink/")) return link(addressOf("sinks", "", { search: id.slice("$sink/".length) }), name(id));
+  return link(addressOf(id.startsWith("$share/") ? "groups" : "clients", id), name(id));
 }
 
 /** To a topic, or to the topics that a filter matches. @param {string} filter */

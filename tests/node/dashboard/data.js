@@ -9,6 +9,8 @@ import {
 const nested = '{"a":[1,{"b":"],:\\""},[]],"a.b":{},"":-1e400}';
 assert.deepEqual([...fieldsOf(nested)], [["a[0]", "1"], ["a[1].b", '"],:\\""'], ["a[2]", "[]"], ['"a.b"', "{}"], ['""', "-1e400"]]);
 assert.deepEqual([indented("[1,{}]"), indented("{"), fieldsOf("21.5").get("")], ["[\n  1,\n  {}\n]", null, "21.5"]);
+assert.equal(fieldsOf(`{"${"k".repeat(17_000)}":[${"1,".repeat(8000)}1],"v":1}`).size, 1);
+assert.equal(indented(JSON.stringify("\n".repeat(7_000_000))), null);
 
 await offlineSession("archive", "jobs");
 const meter = await connect("meter");

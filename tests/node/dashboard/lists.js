@@ -71,7 +71,7 @@ await row(/^meter-007/).waitFor();
 await seeNo("meter-008");
 
 // Any name has an address, and can be acted on.
-for (const id of ["100%", ".", "..", "a/b?c#d", HOSTILE]) {
+for (const id of ["100%", ".", "..", "a/b?c#d", "$share/g/x", HOSTILE]) {
   await connect(id);
   await open(id === "100%" ? "clients/100%" : `clients?search=${encodeURIComponent(id)}`);
   if (id !== "100%") await follow(id);

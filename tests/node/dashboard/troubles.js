@@ -10,6 +10,9 @@ await page.goto(link);
 await row(/^\$bridge\/cloud disconnected .* 1 \d+.s \w/).waitFor();
 await follow("$bridge/cloud");
 await row(/alarms\/door open/).waitFor();
+await open("topics/alarms/door");
+await press("Publish");
+await see("Queued for 1 offline subscriber.");
 
 await assert.rejects(async () => {
   for (;;) await camera.publishAsync("films", Buffer.alloc(20_000), { qos: 1 });

@@ -5,7 +5,7 @@ import { call } from "../api.js";
 import { may } from "../caller.js";
 import { count, counted, words } from "../format.js";
 import { latestLines, searchBox, searchText, timeRange } from "../lists.js";
-import { card, clientLink, heading, hint, name, prose, table, time, toolbar, topicLink } from "../parts.js";
+import { card, clientLink, heading, hint, name, prose, recipientLink, table, time, toolbar, topicLink } from "../parts.js";
 import { previewButton } from "../payload.js";
 
 /** @import { Outcome } from "../actions.js" */
@@ -20,11 +20,11 @@ export function deadLetters() {
     latestLines("dead-letters", query, (/** @type {MessageLine[]} */ lines, total) => {
       const letters = lines.filter((line) => line.topic);
       return [
-        may("admin") && letters.length > 1 && actionButton("Requeue all", counted(total, "dead letter"), () => requeueAll(query, total, letters[0])),
+        may("admin") && letters.length > 1 && actionButton("Requeue all", "that are found", () => requeueAll(query, total, letters[0])),
         table(letters, ({ offset }) => offset, {
           Discarded: ({ discarded }) => time(discarded ?? null),
           Reason: ({ reason, detail }) => [words(reason ?? ""), detail && hint(prose(detail))],
-          Recipient: ({ recipient, client }) => (recipient ? clientLink(recipient) : hint("none; from ", clientLink(client))),
+          Recipient: ({ recipient, client }) => (recipient ? recipientLink(recipient) : hint("none; from ", clientLink(client))),
           Topic: ({ topic }) => topicLink(topic),
           Payload: previewButton,
           Actions: may("admin") && ((letter) => actionButton("Requeue", `letter ${letter.offset}`, () => requeueOne(letter))),

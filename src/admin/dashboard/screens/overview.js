@@ -6,7 +6,7 @@ import { command, connectionLines } from "../connecting.js";
 import { element } from "../dom.js";
 import { count, counted, rounded, sentence, size, span, words } from "../format.js";
 import { ask } from "../live.js";
-import { badge, card, clientLink, columns, facts, heading, hint, link, name, notice, prose, table, whenAnswered } from "../parts.js";
+import { badge, card, clientLink, columns, facts, heading, hint, link, name, notice, prose, recipientLink, table, whenAnswered } from "../parts.js";
 
 /** @import { Bridge, Listener, Node, Problem, Second, Status } from "../answers.js" */
 
@@ -30,7 +30,7 @@ export function overview() {
         Ago: (problem) => span(problem.age_seconds),
       }, "Nothing has gone wrong in the last 15 minutes."))),
       card("Longest queues", table(status.most_waiting, (queue) => queue.name, {
-        Queue: (queue) => clientLink(queue.name),
+        Queue: (queue) => recipientLink(queue.name),
         Messages: (queue) => count(queue.messages),
         Oldest: (queue) => span(queue.oldest_seconds),
       }, "No message is waiting."))),

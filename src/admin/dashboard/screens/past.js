@@ -74,7 +74,8 @@ function changes(before, after) {
   const value = (/** @type {MessageLine} */ line) => (/** @type {string} */ path) => (fields(line).has(path) ? preview({ payload: fields(line).get(path) }) : "–");
   return element("section", { "aria-label": "Changes", class: "changes" },
     element("h3", {}, "What changed from ", time(before.received), " to ", time(after.received)),
-    table(differing.slice(0, MAX_FIELDS), (path) => path, { Field: name, Before: value(before), After: value(after) }, "Nothing."),
+    table(differing.slice(0, MAX_FIELDS), (path) => path, { Field: name, Before: value(before), After: value(after) },
+      before.payload === after.payload ? "Nothing." : "No field that can be listed differs, but the text does."),
     differing.length > MAX_FIELDS && hint(`${count(differing.length - MAX_FIELDS)} more fields differ.`));
 }
 

@@ -53,7 +53,7 @@ function editor(role) {
   };
   return [
     hint("One filter to a line. %u stands for the user's name, and %c for the client id. The highest priority decides, and there a deny wins."),
-    form({ id: `role ${role?.name ?? ""}`, button: role ? "Save" : "Add" }, fields, (values) => save(role, values)),
+    form({ id: `role ${role?.name ?? ""}`, button: role ? "Save" : "Add", edits: role !== null }, fields, (values) => save(role, values)),
   ];
 }
 

@@ -10,14 +10,16 @@ import { payloadView } from "../payload.js";
 import { past } from "./past.js";
 import { publishForm } from "./publish.js";
 import { deleteRetained } from "./retained.js";
+import { silence } from "./topics.js";
 
-/** @import { Latest, Message, TopicStory } from "../answers.js" */
+/** @import { Latest, LatestOfTopic, Message, TopicStory } from "../answers.js" */
 
 /** @param {string} topic */
 export function topic(topic) {
   const latest = may("operator") && ask("topics/latest", { topic }, { whileHidden: true });
   return [heading(name(topic)), whenAnswered(ask("why/topic", { topic }), (/** @type {TopicStory} */ story) => [
-    latest ? whenAnswered(latest, (messages) => lastMessages(topic, messages)) : hint("Its messages need a token with the role operator."),
+    latest ? whenAnswered(latest, (/** @type {LatestOfTopic} */ last) => [silence(last.silent_nodes), lastMessages(topic, last, story)])
+      : hint("Its messages need a token with the role operator."),
     may("operator") && story.streams.length > 0 && past(topic, story.streams),
     diagnosis(story.diagnosis),
     columns(
@@ -35,14 +37,16 @@ export function topic(topic) {
   ])];
 }
 
-/** @param {string} topic @param {Latest} latest */
-function lastMessages(topic, { live, retained }) {
+/** @param {string} topic @param {Latest} latest @param {TopicStory} story */
+function lastMessages(topic, { live, retained }, story) {
+  const isChecked = story.diagnosis.some(({ kind }) => kind === "schema" || kind === "deduplicated");
   const origin = (/** @type {Message} */ { publisher, qos, published, age_seconds }) =>
     [["from ", clientLink(publisher)], `QoS ${qos}`, time(published), `${span(age_seconds)} ago`];
   return element("div", { class: live && retained ? "columns even" : "screen" },
     card("Latest", live ? [
       payloadView("live", live), live.truncated && hint("While this page is open, the next one is kept whole if there is room."),
       facts(...origin(live), `${counted(live.messages, "message")} seen`),
+      isChecked && hint("This is what was sent, whether the schema or the check for duplicates let it pass or not."),
     ] : hint("Nothing has been published to it since the dashboard began to follow topics.")),
     card("Retained", retained ? [
       payloadView("retained", retained), facts(...origin(retained)),

@@ -36,8 +36,13 @@ function summary({ topics, retained_topics, followed_since, left_out, silent_nod
     facts(counted(topics, "topic"), `${count(retained_topics)} retained`, ["live messages since ", time(followed_since)]),
     left_out > 0 && notice("warning", `There are more live topics than the broker follows, so ${counted(left_out, "message")} did not show here. `,
       "Search for a topic's whole name and open it, and it is followed too."),
-    silent_nodes.length > 0 && notice("warning", `Live messages are missing from ${silent_nodes.join(" and ")}, which did not answer.`),
+    silence(silent_nodes),
   ];
+}
+
+/** @param {string[]} nodes */
+export function silence(nodes) {
+  return nodes.length > 0 && notice("warning", `Live messages are missing from ${nodes.join(" and ")}, which did not answer.`);
 }
 
 /** The address names a branch once for each further page of it. @param {string} prefix @param {number} depth @param {boolean} isSmall @returns {Content} */
@@ -73,7 +78,7 @@ function child(item, level, depth, isSmall) {
 
 /** @param {BranchItem} item @param {Content} title @param {number} depth */
 function row({ topic, topics, live, retained }, title, depth) {
-  const last = live && (retained || !live.retain) ? live : retained;
+  const last = live && !live.retain ? live : retained;
   return element("div", { key: topic, class: "row", "--depth": depth },
     element("span", { class: "level" }, title),
     last && element("a", { class: "value", href: addressOf("topics", topic) }, preview(last)),

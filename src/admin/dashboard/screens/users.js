@@ -28,7 +28,7 @@ export function users() {
       pagedList("users", { role }, (/** @type {User[]} */ all) => table(all, (user) => user.name, {
         User: (user) => link(addressOf("users", user.name), name(user.name)),
         State: state,
-        Roles: ({ roles }) => several(roles.map((role) => link(addressOf("roles", role), name(role)))),
+        Roles: roleLinks,
         Expires: ({ expires }) => time(expires, "never"),
       }, "No user is found. Those of a password file are not listed."))),
   ];
@@ -45,10 +45,10 @@ export function user(id) {
       actionButton("Delete", id, () => remove(id), "danger"),
     ]),
     whenAnswered(answer, (user) => [
-      facts(state(user), user.expires && ["expires ", time(user.expires)], !user.has_password && "no password",
+      facts(state(user), user.roles.length ? ["roles ", roleLinks(user)] : "no role", user.expires && ["expires ", time(user.expires)], !user.has_password && "no password",
         user.client_id && ["client ids ", name(user.client_id)], link(addressOf("clients", "", { search: id }), "Its clients")),
-      card("Rights", may("admin") && roleField(user.roles) ? form({ id: `roles of ${id}`, button: "Save" }, { roles: roleField(user.roles) },
-        ({ roles }) => change(id, { roles: linesOf(roles) }, "Saved the roles of ")) : hint(user.roles.join(", ") || "None.")),
+      may("admin") && roleField(user.roles) && card("Rights", form({ id: `roles of ${id}`, button: "Save", edits: true }, { roles: roleField(user.roles) },
+        ({ roles }) => change(id, { roles: linesOf(roles) }, "Saved the roles of "))),
       card("Connecting", whenAnswered(listeners, (all) => connectionLines(all, { user: id }))),
       may("admin") && card("New password", form({ id: `password of ${id}`, button: "Set password" }, {
         password: { label: "Password", type: "password", placeholder: "Made up if left empty" },
@@ -60,6 +60,11 @@ export function user(id) {
 /** @param {User} user */
 function state({ disabled, expired }) {
   return disabled || expired ? badge(disabled ? "disabled" : "expired", "bad") : badge("active", "good");
+}
+
+/** @param {User} user */
+function roleLinks({ roles }) {
+  return several(roles.map((role) => link(addressOf("roles", role), name(role))));
 }
 
 /** @param {string[]} own @returns {Field | false} */
