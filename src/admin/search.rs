@@ -31,11 +31,6 @@ impl Search {
         Some(&*self.typed).filter(|typed| !typed.is_empty())
     }
 
-    /// Whether it is a valid filter with a wildcard.
-    pub fn has_wildcard(&self) -> bool {
-        self.has_wildcard
-    }
-
     /// For a search among topics alone. Those hold no wildcard, so text with one is meant as a filter.
     pub fn wildcard_filter(&self) -> Result<Option<TopicFilter<'_>>, TopicError> {
         self.typed.contains(['+', '#']).then(|| TopicFilter::new(self.typed.as_bytes())).transpose()

@@ -27,6 +27,9 @@ pub struct LastMessage {
     pub size: usize,
     /// All of it, or only its start if there was no room.
     pub payload: Arc<[u8]>,
+    /// Empty if there was no room for the whole payload and for these.
+    pub properties: Box<[u8]>,
+    pub expiry: Option<u32>,
     pub messages: u64,
 }
 
@@ -35,7 +38,7 @@ pub struct LastMessage {
 struct Size {
     /// Of names, and of payloads up to [`PREVIEW`].
     entries: usize,
-    /// Of the payloads beyond that.
+    /// Of the payloads beyond that, and of properties.
     payloads: usize,
 }
 
@@ -79,7 +82,8 @@ impl LiveTopics {
         self.opened.remove(topic);
         let Some((name, mut last)) = self.latest.remove_entry(topic) else { return };
         self.used.subtract(last.kept_size(topic));
-        if self.used.payloads + last.payload.len() > MAX_PAYLOADS / 2 {
+        if self.used.payloads + last.kept_size(topic).payloads > MAX_PAYLOADS / 2 {
+            last.properties = Box::default();
             last.payload = last.payload[..last.payload.len().min(Self::PREVIEW)].into();
         }
         if self.used.entries < MAX_ENTRIES {
@@ -89,7 +93,8 @@ impl LiveTopics {
     }
 
     pub(super) fn record(&mut self, message: &MessageRef<'_>, publisher: &Arc<str>) {
-        let (&MessageRef { topic, payload, qos, retain, received, .. }, used) = (message, &mut self.used);
+        let (&MessageRef { topic, payload, properties, qos, retain, received, expiry }, used) =
+            (message, &mut self.used);
         let (known, is_opened) = (self.latest.get_mut(topic), self.opened.contains_key(topic));
         match &known {
             Some(last) => used.subtract(last.kept_size(topic)),
@@ -97,7 +102,8 @@ impl LiveTopics {
             None => {}
         }
         let (limit, largest) = if is_opened { (MAX_PAYLOADS, usize::MAX) } else { (MAX_PAYLOADS / 2, MAX_UNOPENED) };
-        let fits = payload.len() <= largest && used.payloads + payload.len() <= limit;
+        let size = payload.len() + properties.len();
+        let fits = size <= largest && used.payloads + size <= limit;
         let last = LastMessage {
             at: received,
             // A client id may have 64 KiB, and replacing a message must not outgrow the limit.
@@ -110,6 +116,8 @@ impl LiveTopics {
             retain,
             size: payload.len(),
             payload: payload[..if fits { payload.len() } else { payload.len().min(Self::PREVIEW) }].into(),
+            properties: if fits { properties.into() } else { Box::default() },
+            expiry,
             messages: known.as_ref().map_or(0, |last| last.messages) + 1,
         };
         used.add(last.kept_size(topic));
@@ -127,7 +135,10 @@ fn start_of(id: &str) -> &str {
 impl LastMessage {
     /// An entry counts the same whatever its message, so that it can always be replaced.
     fn kept_size(&self, topic: &[u8]) -> Size {
-        Size { entries: topic.len() + ENTRY, payloads: self.payload.len().saturating_sub(LiveTopics::PREVIEW) }
+        Size {
+            entries: topic.len() + ENTRY,
+            payloads: self.payload.len().saturating_sub(LiveTopics::PREVIEW) + self.properties.len(),
+        }
     }
 }
 

@@ -26,6 +26,8 @@ pub struct ListenerInfo {
     login: &'static str,
     /// Whether the users of the directory may log in.
     directory: bool,
+    /// Whether its password file has the user.
+    in_password_file: bool,
     /// Only a proxy can connect to it.
     proxy_protocol: bool,
     /// A client id that the user may have. Null without a user.
@@ -67,6 +69,7 @@ impl ListenerInfo {
             ca_file: ca_file.map(|file| file.components().collect::<PathBuf>().display().to_string()),
             login: login_of(listener),
             directory: listener.auth.directory,
+            in_password_file: user.is_some_and(|user| policy.lists(user)),
             proxy_protocol: listener.proxy_protocol,
             client_id,
             topic,

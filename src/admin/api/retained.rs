@@ -58,6 +58,9 @@ pub async fn list_retained(State(admin): Admin, Query(listing): Query<Listing>) 
     // No topic holds U+0000, so this is the first one after.
     let cursor = listing.after.map(|after| after + "\0").unwrap_or_default().into_bytes();
     let mut scan = Scan::new(listing.filter.as_deref(), &listing.search, cursor)?;
+    if scan.filter.is_some_and(TopicFilter::is_system) {
+        admin.broker().router.sys_topics.activate();
+    }
     let (size, mut found) = (page_size(listing.limit), Vec::new());
     while found.len() <= size
         && let Some(batch) = scan.next(&admin).await

@@ -23,10 +23,13 @@ use crate::observe::{Event, clip};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
-    /// Part of the client id, the user name or the address, or a filter with a wildcard that overlaps one of its subscriptions.
+    /// Part of the client id, the user name or the address, or a filter that one of those matches.
     #[serde(default)]
     #[param(value_type = String, required = false)]
     search: Search,
+    /// A search that is a topic or a filter also finds the clients whose subscriptions overlap it.
+    #[serde(default)]
+    subscriptions: bool,
     /// The `next` of the page before.
     after: Option<String>,
     /// 100 unless given, and 1,000 at most.
@@ -134,11 +137,7 @@ impl Listing {
             };
             Vec::from_iter(sessions.iter().filter(matches).map(|session| session.client_id.clone()))
         };
-        if self.search.has_wildcard() {
-            admin.inspect(move |manager| select(Some(manager))).await
-        } else {
-            Ok(select(None))
-        }
+        if self.subscriptions { admin.inspect(move |manager| select(Some(manager))).await } else { Ok(select(None)) }
     }
 }
 

@@ -7,11 +7,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::page_size;
 use crate::admin::error::{Answer, ApiError, Failure};
-use crate::admin::report::{Payload, RetainedMessage};
+use crate::admin::report::{MessageProperties, Payload, RetainedMessage};
 use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, WallClock, blocking};
 use crate::admin::topic_tree::{Count, TopicTree};
-use crate::mqtt::{TopicFilter, TopicName};
+use crate::mqtt::{MessageRef, TopicFilter, TopicName};
 use crate::observe::{LastMessage, LiveTopics};
 
 #[derive(Serialize, ToSchema)]
@@ -33,6 +33,9 @@ pub struct Topic {
     retain: bool,
     #[serde(flatten)]
     payload: Payload,
+    /// Only beside the whole payload of one topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    properties: Option<MessageProperties>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -130,9 +133,13 @@ pub async fn tree(State(admin): Admin, Query(query): Query<BranchQuery>) -> Answ
 /// The topic is then followed even if there is no room for others, and its next messages are kept whole.
 #[utoipa::path(get, path = "/topics/latest", security(("token" = ["operator"])), params(LatestQuery), responses((status = OK, body = LatestOfTopic), (status = 400, body = Failure)))]
 pub async fn latest(State(admin): Admin, Query(LatestQuery { topic }): Query<LatestQuery>) -> Answer<LatestOfTopic> {
-    let (topic, clock) = (TopicName::new(topic.as_bytes())?.as_bytes(), admin.wall_clock());
+    let (name, clock) = (TopicName::new(topic.as_bytes())?, admin.wall_clock());
+    if name.is_system() {
+        admin.broker().router.sys_topics.activate();
+    }
+    let topic = name.as_bytes();
     admin.broker().env.observers.taps.live_topics(clock.now, |live| live.open(topic, clock.now));
-    Ok(Json(LatestOfTopic { latest: Latest::of(topic, usize::MAX, &admin), silent_nodes: Vec::new() }))
+    Ok(Json(LatestOfTopic { latest: Latest::of(topic, WHOLE, &admin), silent_nodes: Vec::new() }))
 }
 
 impl BranchQuery {
@@ -182,7 +189,11 @@ impl Latest {
         let retained = retained.filter(|entry| !entry.message.view().is_expired(clock.now));
         Self {
             live: live.map(|last| Topic::of(topic, &last, bytes, clock)),
-            retained: retained.map(|entry| RetainedMessage::cut_at(bytes, &entry, clock)),
+            retained: retained.map(|entry| {
+                let MessageRef { expiry, properties, .. } = entry.message.view();
+                let properties = MessageProperties::of(expiry, properties).filter(|_| bytes == WHOLE);
+                RetainedMessage { properties, ..RetainedMessage::cut_at(bytes, &entry, clock) }
+            }),
         }
     }
 }
@@ -198,8 +209,10 @@ impl Topic {
             qos: last.qos as u8,
             retain: last.retain,
             payload: Payload::of(&last.payload[..last.payload.len().min(bytes)], last.size),
+            properties: MessageProperties::of(last.expiry, &last.properties).filter(|_| bytes == WHOLE),
         }
     }
 }
 
+const WHOLE: usize = usize::MAX;
 const MAX_LISTED: usize = 5000;

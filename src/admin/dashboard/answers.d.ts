@@ -21,7 +21,7 @@ export type Status = {
   cluster: { nodes: Node[] } | null; bridges: Bridge[];
 };
 export type Listener = {
-  url: string; host: string | null; ca_file: string | null; directory: boolean; proxy_protocol: boolean;
+  url: string; host: string | null; ca_file: string | null; directory: boolean; proxy_protocol: boolean; in_password_file: boolean;
   login: "nothing" | "password" | "certificate" | "certificate_and_password" | "key"; client_id: string | null; topic: string | null;
 };
 
@@ -43,7 +43,7 @@ export type TopicStory = {
   unlisted: number; streams: string[]; diagnosis: Finding[]; retained: Message | null;
 };
 
-export type Payload = { payload?: string | null; payload_base64?: string | null; payload_bytes?: number; truncated?: boolean };
+export type Payload = { payload?: string | null; payload_base64?: string | null; payload_bytes?: number; truncated?: boolean; properties?: Record<string, unknown> };
 export type Message = Payload & { topic: string; qos: number; publisher: string; published: string; age_seconds: number };
 export type Latest = { live: (Message & { messages: number; retain: boolean }) | null; retained: Message | null };
 export type LatestOfTopic = Latest & { silent_nodes: string[] };
@@ -51,7 +51,7 @@ export type BranchItem = Latest & { topic: string; topics: number };
 export type Branch = Page<BranchItem> & { topics: number; retained_topics: number; followed_since: string; left_out: number; silent_nodes: string[] };
 export type MessageLine = Payload & {
   offset: number; received: string; topic: string; qos: number; client: string | null; in_flight?: boolean; missed?: number;
-  reason?: string; detail?: string; recipient?: string; discarded?: string; properties?: Record<string, unknown>;
+  reason?: string; detail?: string; recipient?: string; discarded?: string;
 };
 export type Delayed = Payload & { id: number; due: string; topic: string; client: string };
 export type Published = {
@@ -77,7 +77,7 @@ export type Trial = { messages: (Payload & { topic: string; rule: string | null;
 
 export type User = {
   name: string; roles: string[]; has_password: boolean; disabled: boolean; expires: string | null; expired: boolean;
-  client_id: string | null; password?: string; replaces_password_file?: boolean;
+  client_id: string | null; password?: string;
 };
 export type DeletedUser = { sessions_kept: number; certificates_revoked: number; in_password_file: boolean };
 export type FilterList = "publish" | "subscribe" | "deny" | "deny_publish" | "deny_subscribe";

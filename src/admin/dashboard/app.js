@@ -13,9 +13,9 @@ import { SCREENS } from "./screens.js";
 
 /** Whether the last token has stopped being accepted. */
 let wasRefused = false;
-/** Each step of the browser's history has a number, and its scroll position is kept under that. */
+/** Each step of the browser's history has a number, under which its scroll position and focus are kept. */
 let step = 0;
-/** What is left to do once the screen that has been opened is drawn. @type {?{scroll: number, movesFocus: boolean}} */
+/** What is left to do once the screen that has been opened is drawn. @type {?{scroll: number, link: ?string, movesFocus: boolean}} */
 let arrival = null;
 let lastPlace = "";
 
@@ -116,7 +116,7 @@ function changeOperator() {
 }
 
 function navigate() {
-  rememberScroll();
+  rememberPlace();
   if (location.hash.startsWith("#token=")) {
     saveToken(decode(location.hash.slice("#token=".length)));
     history.replaceState(null, "", "#overview");
@@ -126,7 +126,8 @@ function navigate() {
   history.replaceState({ step }, "");
   const { screen, subject } = currentAddress();
   const place = `${screen}/${subject}`;
-  arrival = { scroll: Number(sessionStorage.getItem(`scroll ${step}`)), movesFocus: lastPlace !== "" && place !== lastPlace };
+  const left = JSON.parse(sessionStorage.getItem(`step ${step}`) ?? '{"scroll": 0}');
+  arrival = { ...left, movesFocus: lastPlace !== "" && place !== lastPlace };
   if (place !== lastPlace) forgetOutcomes();
   lastPlace = place;
   closeDialog();
@@ -136,13 +137,15 @@ function focusHeading() {
   /** @type {?HTMLElement} */ (document.querySelector(".screen h1"))?.focus({ preventScroll: true });
 }
 
-function rememberScroll() {
-  if (arrival === null) sessionStorage.setItem(`scroll ${step}`, `${scrollY}`);
+function rememberPlace() {
+  const link = document.querySelector(".screen a:focus")?.getAttribute("href");
+  if (arrival === null) sessionStorage.setItem(`step ${step}`, JSON.stringify({ scroll: scrollY, link }));
 }
 
 /** @param {boolean} isComplete */
 function arrive(isComplete) {
   if (arrival?.movesFocus) focusHeading();
+  if (arrival?.link) [...document.links].find((link) => link.getAttribute("href") === arrival?.link)?.focus({ preventScroll: true });
   if (arrival) scrollTo(0, arrival.scroll);
   arrival = isComplete ? null : arrival && { ...arrival, movesFocus: false };
 }
@@ -151,7 +154,7 @@ const REFUSED = "The broker did not accept the token.";
 
 history.scrollRestoration = "manual";
 addEventListener("hashchange", navigate);
-addEventListener("pagehide", rememberScroll);
+addEventListener("pagehide", rememberPlace);
 addEventListener("optionschange", redraw);
 addEventListener("storage", ({ key }) => key === "token" && changeOperator());
 navigate();

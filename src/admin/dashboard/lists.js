@@ -5,7 +5,7 @@ import { element } from "./dom.js";
 import { count, localTime } from "./format.js";
 import { control } from "./forms.js";
 import { ask, pauseWhileTyping } from "./live.js";
-import { hint, toolbar, whenAnswered } from "./parts.js";
+import { badge, hint, toolbar, whenAnswered } from "./parts.js";
 
 /** @import { Lines, Page } from "./answers.js" */
 /** @import { Query } from "./api.js" */
@@ -80,6 +80,7 @@ export function timeRange(initial) {
   const controls = [
     control({ label: "Time", type: "one", choices }, period, choose),
     period === "between" && [optionControl("from", { label: "From", type: "datetime-local" }), optionControl("to", { label: "To", type: "datetime-local" })],
+    bound("to") && bound("from") > bound("to") && badge("From is after To", "bad"),
   ];
   const query = period === "between" ? { since: bound("from") || "earliest", until: bound("to") } : { since: period === "latest" ? "" : period };
   return { controls, query };

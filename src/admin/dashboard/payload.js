@@ -2,12 +2,12 @@
 
 import { showDialog } from "./dialog.js";
 import { element } from "./dom.js";
-import { counted, size } from "./format.js";
+import { count, counted, size, words } from "./format.js";
 import { draft, setDraft } from "./forms.js";
 import { indented } from "./json.js";
-import { facts, hint, notice, table, toolbar } from "./parts.js";
+import { facts, hint, name, notice, table, toolbar } from "./parts.js";
 
-/** @import { MessageLine, Payload } from "./answers.js" */
+/** @import { Payload } from "./answers.js" */
 
 /** A page is described several times for each answer. @type {WeakMap<Payload, Record<string, ?string>>} */
 const formatted = new WeakMap();
@@ -19,18 +19,22 @@ export function preview(message) {
   return element("code", { dir: "ltr", class: "preview" }, text.slice(0, MAX_PREVIEW) + (message.truncated || text.length > MAX_PREVIEW ? "…" : ""));
 }
 
-/** The start of it, as a button that shows the whole. @param {Payload & Partial<MessageLine>} message */
+/** The start of it, as a button that shows the whole. @param {Payload} message */
 export function previewButton(message) {
-  const properties = Object.entries(message.properties ?? {});
-  const content = () => [
-    payloadView("message", message),
-    properties.length > 0 && table(properties, ([name]) => name, { Property: ([name]) => name, Value: ([, value]) => preview({ payload: JSON.stringify(value) }) }, ""),
-  ];
-  return element("button", { class: "quiet", "aria-haspopup": "dialog", onclick: () => showDialog("Message", content) }, preview(message));
+  const onclick = () => showDialog("Message", () => payloadView("message", message));
+  return element("button", { class: "quiet", "aria-haspopup": "dialog", onclick }, preview(message));
 }
 
-/** @param {string} id Under which the choice of a format is remembered. @param {Payload} message */
+/** With its properties. @param {string} id Under which the choice of a format is remembered. @param {Payload} message */
 export function payloadView(id, message) {
+  const properties = Object.entries(message.properties ?? {}).flatMap(([key, value]) => (Array.isArray(value) ? value : [[words(key), `${value}`]]));
+  const cells = { Property: (/** @type {string[]} */ [key]) => name(key), Value: (/** @type {string[]} */ [, value]) => name(value) };
+  return [contents(id, message), properties.length > 0 && table(properties.slice(0, MAX_PROPERTIES), ([key]) => key, cells, ""),
+    properties.length > MAX_PROPERTIES && hint(`Only ${MAX_PROPERTIES} of its ${count(properties.length)} properties are shown.`)];
+}
+
+/** @param {string} id @param {Payload} message */
+function contents(id, message) {
   const length = lengthOf(message);
   if (length === 0) return hint("The payload is empty.");
   const formats = Object.keys(FORMATS).filter((format) => format === "Hex" || textIn(format, message) !== null);
@@ -86,6 +90,7 @@ function bytesOf({ payload, payload_base64 }) {
   return payload_base64 ? Uint8Array.from(atob(payload_base64), (byte) => byte.charCodeAt(0)) : new TextEncoder().encode(payload ?? "");
 }
 
+const MAX_PROPERTIES = 100;
 /** In characters. */
 const MAX_PREVIEW = 256;
 /** In bytes. A browser takes seconds to lay out more. */

@@ -88,7 +88,7 @@ impl MessageLine {
             retain: message.retain,
             payload: text.map(Into::into),
             payload_base64: text.is_none().then(|| BASE64_STANDARD.encode(message.payload)),
-            properties: MessageProperties::of(message),
+            properties: MessageProperties::of(message.expiry, message.properties),
             ..Self::default()
         }
     }
@@ -157,9 +157,9 @@ fn columns(has_dead_letters: bool) -> impl Iterator<Item = &'static str> {
 }
 
 impl MessageProperties {
-    fn of(message: &MessageRef<'_>) -> Option<Self> {
-        let mut all = Self { expiry_seconds: message.expiry, ..Self::default() };
-        for (property, value, _) in Properties::from_validated(message.properties).iter() {
+    pub fn of(expiry: Option<u32>, encoded: &[u8]) -> Option<Self> {
+        let mut all = Self { expiry_seconds: expiry, ..Self::default() };
+        for (property, value, _) in Properties::from_validated(encoded).iter() {
             match (property, value) {
                 (Property::PayloadFormatIndicator, Value::Number(format)) => all.payload_format = Some(format),
                 (Property::ContentType, Value::Text(text)) => all.content_type = Some(text.into()),
@@ -169,6 +169,6 @@ impl MessageProperties {
                 _ => {}
             }
         }
-        (message.expiry.is_some() || !message.properties.is_empty()).then_some(all)
+        (expiry.is_some() || !encoded.is_empty()).then_some(all)
     }
 }

@@ -13,7 +13,7 @@ mod waiting;
 mod why;
 
 pub use self::bridge::BridgeStatus;
-pub use self::message::{MessageLine, MissedLine};
+pub use self::message::{MessageLine, MessageProperties, MissedLine};
 pub use self::processing::{ProcessingCounts, RuleStatus};
 pub use self::retained::{Payload, RetainedMessage};
 pub use self::session::{SessionDetail, SessionSummary};

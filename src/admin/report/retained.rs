@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::MessageProperties;
 use crate::admin::state::WallClock;
 use crate::broker::retained::RetainedEntry;
 
@@ -17,6 +18,9 @@ pub struct RetainedMessage {
     pub expires_in_seconds: Option<u32>,
     #[serde(flatten)]
     pub payload: Payload,
+    /// Only beside the whole payload of one topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub properties: Option<MessageProperties>,
 }
 
 /// A payload, cut off if it is long.
@@ -47,6 +51,7 @@ impl RetainedMessage {
             age_seconds: clock.age(message.received),
             expires_in_seconds: message.remaining_expiry(clock.now),
             payload: Payload::of(&message.payload[..message.payload.len().min(bytes)], message.payload.len()),
+            properties: None,
         }
     }
 }

@@ -34,6 +34,7 @@ fn a_device_that_is_added_over_tls_connects_with_the_line_that_is_shown() {
         tls = { cert = "pki/server.pem", key = "pki/server.key", client_ca = "pki/ca.pem", identity = "cn" }
         [auth]
         directory = true
+        password_file = "pki/passwd"
         client_id = "%u-*"
         [admin]
         bind = "127.0.0.1:0"

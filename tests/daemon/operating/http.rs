@@ -54,7 +54,7 @@ fn a_message_published_over_http_is_kept_like_any_other() {
         assert_holds(serde_json::from_str::<Value>(&answer.1).unwrap()["error"].as_str().unwrap(), &[cause]);
     }
     let body = json!({ "topic": "doors/1", "payload_base64": "AP8=", "qos": 1, "user_properties": [["id", "7"]] });
-    assert_eq!(publish(body), (200, r#"{"matched":true,"duplicate":false}"#.into()));
+    assert_holds(&publish(body).1, &[r#"{"matched":true,"duplicate":false,"#, r#""offline":1"#]);
     broker.stop(Signal::KILL);
     broker.run();
     assert_eq!(

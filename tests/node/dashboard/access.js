@@ -21,6 +21,9 @@ await check();
 
 await visit("Overview");
 await follow("Add a device");
+await fill({ Name: "admin" });
+await press("Add");
+assert.match(await answer("Cancel"), /^The password file has admin too/);
 await fill({ Name: "o'brien 7" });
 await page.getByLabel("meter").check();
 await press("Add");

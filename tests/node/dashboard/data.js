@@ -54,6 +54,7 @@ await fill({ Search: "+/7/power" });
 await see("retrying");
 
 await visit("Rules");
+await fill({ Search: "meters/7/power" });
 await row(/^overload rule .* 30 4 0/).waitFor();
 await fill({ Topic: "meters/9/power", Payload: '{"watts": 9000}' });
 await press("Try");

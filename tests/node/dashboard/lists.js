@@ -59,14 +59,14 @@ await follow("meter-119");
 await see("Diagnosis");
 await page.goBack();
 await see("Page 2");
-await page.waitForFunction((y) => scrollY === y, scrolled);
+await page.waitForFunction((y) => scrollY === y && document.activeElement.textContent === "meter-119", scrolled);
 assert.equal(await page.getByLabel("Search").inputValue(), "  METER ");
 await page.goBack();
 await page.goBack();
 assert.equal(await page.getByLabel("Payload").inputValue(), "half a thought");
 
 await meters[7].subscribeAsync("valves/7/+");
-await open("clients?search=valves/%23");
+await open("clients?search=valves/7/open");
 await row(/^meter-007/).waitFor();
 await seeNo("meter-008");
 

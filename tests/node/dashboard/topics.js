@@ -64,6 +64,12 @@ await seeNo("deleted");
 await follow("bell");
 await see("The payload is empty");
 
+await device.publishAsync("bell", "ring", { qos: 1, properties: { contentType: "text/plain", userProperties: { door: "front" } } });
+await see("text/plain", card("Latest"));
+await card("Latest").getByRole("row", { name: "door front" }).waitFor();
+await open("topics/$SYS/broker/version");
+await see("darter version", card("Retained"));
+
 // A topic that has had no message opens, by its plain address and from a subscription.
 await offlineSession("lock", "doors/front");
 await open("clients/lock");

@@ -35,7 +35,7 @@ export function client(id) {
 function details(session) {
   const { user, address, version, node, queued_messages, waiting, will } = session;
   return facts(
-    sessionState(session), user === null ? "anonymous" : ["user ", name(user)], name(address), version && `MQTT ${version}`, node && `on ${node}`,
+    sessionState(session), user === null ? "anonymous" : ["user ", name(user)], address !== "unknown" && name(address), version && `MQTT ${version}`, node && `on ${node}`,
     `${count(queued_messages)} queued`, `${count(waiting.unacknowledged_messages)} unacknowledged`,
     waiting.oldest_seconds !== null && `the oldest for ${span(waiting.oldest_seconds)}`, will && ["Will on ", topicLink(will.topic)]);
 }

@@ -10,7 +10,7 @@ import { badge, card, clientLink, heading, hint, name, table, toolbar } from "..
 export function clients() {
   return [heading("Clients"), card(null,
     toolbar(searchBox("Id, user or address"), optionControl("online", { label: "Online only", type: "checkbox" })),
-    pagedList(option("online") ? "clients" : "sessions", {}, (/** @type {Session[]} */ sessions) => [
+    pagedList(option("online") ? "clients" : "sessions", { subscriptions: /[+#/]/.test(searchText()) || null }, (/** @type {Session[]} */ sessions) => [
       table(sessions, (session) => session.client_id, {
         Client: (session) => clientLink(session.client_id),
         State: sessionState,

@@ -28,7 +28,7 @@ export function overview() {
         Client: (problem) => clientLink(problem.client_id),
         "What happened": (problem) => prose(problem.text),
         Ago: (problem) => span(problem.age_seconds),
-      }, "Nothing has gone wrong in the last 15 minutes."))),
+      }, `Nothing has gone wrong ${status.uptime_seconds < 900 ? `since the start, ${span(status.uptime_seconds)} ago` : "in the last 15 minutes"}.`))),
       card("Longest queues", table(status.most_waiting, (queue) => queue.name, {
         Queue: (queue) => recipientLink(queue.name),
         Messages: (queue) => count(queue.messages),

@@ -33,6 +33,7 @@ export function past(topic, streams) {
           Received: ({ received }) => time(received),
           Payload: previewButton,
           Publisher: ({ client }) => clientLink(client),
+          Message: ({ offset }) => offset,
           Compare: ({ offset }) => {
             const others = picked.filter((other) => other !== `${offset}`);
             const oninput = () => setOptions({ compare: others.length < picked.length ? others : [...others.slice(-1), `${offset}`] });
@@ -45,7 +46,7 @@ export function past(topic, streams) {
 
 /** @param {Lines<MessageLine>} sample */
 function plot({ lines, total }) {
-  const numberIn = (/** @type {MessageLine} */ line, /** @type {string} */ field) => Number(fields(line).get(field));
+  const numberIn = (/** @type {MessageLine} */ line, /** @type {string} */ field) => Number(fields(line).get(field)?.replace(/^"(-?[\d.]+)"$/, "$1"));
   const numeric = new Set(lines.flatMap((line) => [...fields(line).keys()].filter((field) => Number.isFinite(numberIn(line, field)))));
   const choices = [...numeric].slice(0, MAX_FIELDS);
   const field = choices.find((one) => one === option("field")) ?? choices[0];
@@ -61,19 +62,20 @@ function plot({ lines, total }) {
 
 /** Of the two messages that are picked, or else of the last two. @param {string} route @param {string[]} picked @param {MessageLine[]} latest */
 function comparison(route, picked, latest) {
-  if (picked.length < 2) return latest.length > 1 && [changes(latest[1], latest[0]), hint("Those are the last two. Tick any two to compare them.")];
+  if (picked.length < 2) return latest.length > 1 && [changes(latest[1], latest[0], false), hint("Those are the last two. Tick any two to compare them.")];
   const [earlier, later] = picked.map(Number).sort((a, b) => a - b)
     .map((offset) => ask(route, { since: `@${offset}`, until: `@${offset + 1}` }, { seconds: 60 }));
   return whenAnswered(earlier, ({ lines: [before] }) => whenAnswered(later, ({ lines: [after] }) =>
-    (before?.topic && after?.topic ? changes(before, after) : hint("One of the two messages has left the stream."))));
+    (before?.topic && after?.topic ? changes(before, after, true) : hint("One of the two messages has left the stream."))));
 }
 
-/** @param {MessageLine} before @param {MessageLine} after */
-function changes(before, after) {
+/** @param {MessageLine} before @param {MessageLine} after @param {boolean} arePicked */
+function changes(before, after, arePicked) {
   const differing = [...new Set([...fields(before).keys(), ...fields(after).keys()])].filter((path) => fields(before).get(path) !== fields(after).get(path));
   const value = (/** @type {MessageLine} */ line) => (/** @type {string} */ path) => (fields(line).has(path) ? preview({ payload: fields(line).get(path) }) : "–");
-  return element("section", { "aria-label": "Changes", class: "changes" },
-    element("h3", {}, "What changed from ", time(before.received), " to ", time(after.received)),
+  const created = (/** @type {HTMLElement} */ node) => arePicked && node.scrollIntoView({ block: "nearest" });
+  return element("section", { key: arePicked && `${before.offset} ${after.offset}`, "aria-label": "Changes", class: "changes", created },
+    element("h3", {}, `What changed from message ${before.offset} at `, time(before.received), ` to ${after.offset} at `, time(after.received)),
     table(differing.slice(0, MAX_FIELDS), (path) => path, { Field: name, Before: value(before), After: value(after) },
       before.payload === after.payload ? "Nothing." : "No field that can be listed differs, but the text does."),
     differing.length > MAX_FIELDS && hint(`${count(differing.length - MAX_FIELDS)} more fields differ.`));

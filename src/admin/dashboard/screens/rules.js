@@ -16,20 +16,25 @@ export function rules() {
   return [
     heading("Schemas and rules"),
     card(null, toolbar(searchBox("Part of a name")), whenAnswered(ask("rules"), (/** @type {Rule[]} */ all) =>
-      table(all.filter((rule) => matchesSearch(rule.name, rule.topic, ...rule.filters)), (rule) => [rule.kind, rule.name], {
+      table(all.filter((rule) => matchesSearch(rule.name, ...[...rule.filters, rule.topic ?? ""].map(asFilter))), (rule) => [rule.kind, rule.name], {
         Name: (rule) => [name(rule.name), hint(rule.kind)],
-        Filters: ({ filters }) => several(filters.map((filter) => topicLink(filter.replace(/\{[^/]*\}/g, "+")))),
+        Filters: ({ filters }) => several(filters.map((filter) => topicLink(asFilter(filter)))),
         Does: purpose,
         Matched: ({ matched }) => count(matched),
         Published: ({ kind, published }) => (kind === "rule" ? count(published) : "–"),
         Failed: ({ failed }) => count(failed),
         "Last failure": ({ last_failure, last_failure_at }) => (last_failure_at ? [prose(last_failure ?? ""), hint(time(last_failure_at))] : "–"),
       }, "None is found.")), hint("The counts are since the broker started.")),
-    may("operator") && card("Try a message", hint("Nothing is published."), form({ id: "try", button: "Try", keeps: true }, {
+    may("operator") && card("Try a message", hint("This only shows what would happen. The message goes to nobody."), form({ id: "try", button: "Try", keeps: true }, {
       topic: { label: "Topic", required: true },
       payload: { label: "Payload", type: "lines" },
     }, async (body) => ({ tone: "plain", content: trial(await call("POST", "rules/try", {}, { body })) }))),
   ];
+}
+
+/** A level that is named matches like `+`. @param {string} pattern */
+function asFilter(pattern) {
+  return pattern.replace(/[^/]*\{[^/]*/g, "+");
 }
 
 /** @param {Rule} rule */

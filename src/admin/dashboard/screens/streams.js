@@ -17,7 +17,7 @@ export function streams() {
     table(all.filter((stream) => matchesSearch(stream.name, ...stream.filters)), (stream) => stream.name, {
       Stream: (stream) => [link(addressOf("streams", stream.name), name(stream.name)), !stream.configured && [" ", badge("not configured", "warning")]],
       Filters: ({ filters }) => several(filters.map(topicLink)),
-      Messages: ({ messages }) => count(messages),
+      Messages: (stream) => [count(stream.messages), stream.name === "dead-letters" && hint("requeued ones too")],
       Size: usage,
       Keeps: ({ keep_seconds }) => span(keep_seconds),
       Oldest: ({ oldest }) => time(oldest),

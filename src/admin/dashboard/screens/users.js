@@ -77,10 +77,13 @@ function roleField(own) {
 
 /** @param {{user: string, password: string, roles: string}} values */
 async function add({ user, password, roles }) {
+  /** @type {Listener[]} */
+  const listeners = await call("GET", "listeners", { user: user.trim() });
+  const question = ["The password file has ", name(user.trim()), " too. Its password there will no longer work. Add the user all the same?"];
+  if (listeners.some(({ directory, in_password_file }) => directory && in_password_file) && !(await confirm("Add", question))) return null;
   /** @type {User} */
   const added = await call("PUT", routeOf("users", user.trim()), { new: true }, { body: { roles: linesOf(roles), ...passwordFields(password) } });
-  const replaces = added.replaces_password_file && " Its entry in the password file no longer counts.";
-  return done("Added ", name(added.name), ".", replaces, await login(added, password));
+  return done("Added ", name(added.name), ".", await login(added, password));
 }
 
 /** @param {string} id @param {string} password */
