@@ -40,7 +40,7 @@ export type ClientStory = { session: SessionDetail | null; timeline: Happening[]
 export type Subscriber = { client_id: string; filter: string };
 export type TopicStory = {
   recipients: (Subscriber & { qos: number; online: boolean })[]; excluded: (Subscriber & { reason: string })[];
-  unlisted: number; streams: string[]; diagnosis: Finding[]; retained: Message | null;
+  unlisted: number; streams: string[]; diagnosis: Finding[];
 };
 
 export type Payload = { payload?: string | null; payload_base64?: string | null; payload_bytes?: number; truncated?: boolean; properties?: Record<string, unknown> };

@@ -128,7 +128,11 @@ function navigate() {
   const place = `${screen}/${subject}`;
   const left = JSON.parse(sessionStorage.getItem(`step ${step}`) ?? '{"scroll": 0}');
   arrival = { ...left, movesFocus: lastPlace !== "" && place !== lastPlace };
-  if (place !== lastPlace) forgetOutcomes();
+  if (place !== lastPlace) {
+    forgetOutcomes();
+    // The screen that is being left stays in view until the next has its answers, and must not be acted on meanwhile.
+    document.querySelector(".screen")?.setAttribute("inert", "");
+  }
   lastPlace = place;
   closeDialog();
 }
@@ -144,6 +148,7 @@ function rememberPlace() {
 
 /** @param {boolean} isComplete */
 function arrive(isComplete) {
+  document.querySelector("[inert]")?.removeAttribute("inert");
   if (arrival?.movesFocus) focusHeading();
   if (arrival?.link) [...document.links].find((link) => link.getAttribute("href") === arrival?.link)?.focus({ preventScroll: true });
   if (arrival) scrollTo(0, arrival.scroll);

@@ -57,9 +57,8 @@ export function ask(route, query = {}, repetition = {}) {
 
 /** Whether the broker cannot be reached, or has said nothing for too long. */
 export function isSilent() {
-  const [all, now] = [[...questions.values()], performance.now()];
-  const isOverdue = ({ request } = all[0]) => request !== null && now - Math.max(request.started, lastAnswered) > PATIENCE;
-  return all.filter(({ route }) => route === "caller").some((question) => question.hasFailed || isOverdue(question));
+  const { hasFailed, request } = [...questions.values()].find(({ route }) => route === "caller") ?? {};
+  return hasFailed || (!!request && performance.now() - Math.max(request.started, lastAnswered) > PATIENCE);
 }
 
 /** Whether some answer on the page is out of date, because its last request got none. */

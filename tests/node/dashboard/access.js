@@ -61,6 +61,10 @@ await answer("Revoke");
 await row(/device revoked/).waitFor();
 assert.throws(() => run(withCertificate));
 
+await press(/^Renew/);
+await answer("Renew");
+await see("Renewed 1 certificate");
+
 await visit("Bans");
 await page.getByLabel("Kind").selectOption("address");
 await fill({ Whom: "203.0.113.0/24", For: "24h", Reason: "guessing" });
@@ -95,8 +99,22 @@ await fill({ Search: "guessing" });
 await seeNo("tokens/grafana");
 await row(/admin token .* POST bans .*reason=guessing.* done/).waitFor();
 
+await visit("Roles");
+await follow("meter");
+await fill({ "May subscribe": "commands/%u/#" });
+await press("Save");
+await see("which now holds for 1 user.");
+await row(/commands\/%u\/#/).waitFor();
+await check();
+await press("Delete meter");
+await answer("Delete");
+await see("No role is found.");
+
 await visit("Users");
 await follow("o'brien 7");
+await page.getByLabel("meter").uncheck();
+await press("Save");
+await see("no role");
 await card("Connecting").waitFor();
 await press("Delete o'brien 7");
 await answer("Delete");

@@ -25,11 +25,12 @@ process.on("uncaughtException", async (error) => {
   process.exit(1);
 });
 
-export const open = (address) => page.goto(`${origin}/#${address}`);
-export const visit = (name) => page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
+const arrive = () => page.locator("[inert]").waitFor({ state: "detached" });
+export const open = (address) => page.goto(`${origin}/#${address}`).then(arrive);
+export const visit = (name) => page.getByRole("navigation").getByRole("link", { name, exact: true }).click().then(arrive);
 export const button = (name) => page.getByRole("button", { name, exact: typeof name === "string" });
 export const press = (name) => button(name).first().click();
-export const follow = (name) => page.getByRole("main").getByRole("link", { name, exact: true }).first().click();
+export const follow = (name) => page.getByRole("main").getByRole("link", { name, exact: true }).first().click().then(arrive);
 export const card = (name) => page.getByRole("region", { name, exact: true });
 export const row = (name) => page.getByRole("row", { name }).first();
 export const see = (text, within = page) => within.getByText(text).first().waitFor();

@@ -52,6 +52,10 @@ await fill({ Search: "elsewhere/#" });
 await see("No sink is found.");
 await fill({ Search: "+/7/power" });
 await see("retrying");
+await fill({ "Go on from": "2020-01-01T00:00" });
+await press("Rewind");
+await answer("Rewind");
+await see("warehouse reads 0 messages again.");
 
 await visit("Rules");
 await fill({ Search: "meters/7/power" });
@@ -82,6 +86,18 @@ assert.match(await answer("Requeue"), /^Requeue 3 dead letters\?/);
 await see(/Requeued 2 dead letters\. 1 left: .*not valid/);
 await open("clients/archive");
 await see("3 queued");
+
+await offlineSession("worker", "$share/workers/tasks");
+await publish("tasks", "sweep");
+await visit("Overview");
+await follow("$share/workers/tasks");
+await row(/tasks sweep queued/).waitFor();
+await check();
+
+await open("streams/meters");
+await press("Delete all messages meters");
+assert.match(await answer("Delete"), /^Delete all 30 messages of the stream meters\?/);
+await see("No message is found in that time.");
 
 await visit("Publish");
 await fill({ Topic: "jobs", Payload: "later", "Delay in seconds": "3600" });
