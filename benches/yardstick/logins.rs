@@ -78,6 +78,18 @@ pub fn reconnect(broker: &mut Broker) -> Figures {
     vec![("per_cpu_second", (count * rounds) as f64 / (process::cpu_seconds(broker.pid()) - before))]
 }
 
+/// Devices connect, subscribe and are cut off at a `rate` a second, while another client sends itself messages.
+pub fn steady_storm(broker: &mut Broker) -> Figures {
+    let (count, rate, start) = (broker.args.need("clients"), broker.args.need("rate") as u32, Instant::now());
+    probe::beside(broker, || {
+        for first in (0..count).step_by(100) {
+            thread::sleep((Duration::from_secs(first as u64) / rate).saturating_sub(start.elapsed()));
+            fleet(broker, first..first + 100, false).into_iter().for_each(Client::reset);
+        }
+        vec![("connects_per_second", count as f64 / start.elapsed().as_secs_f64())]
+    })
+}
+
 /// Connected devices, each subscribed to its own [`topic`] at QoS 1.
 pub fn fleet(broker: &Broker, numbers: std::ops::Range<usize>, persistent: bool) -> Vec<Client> {
     fleet_with(broker, numbers, persistent, topic)

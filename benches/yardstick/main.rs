@@ -105,15 +105,18 @@ fn compare(workload: &Workload, programs: &[PathBuf], options: &Options) {
     let mut ours = None;
     for (index, (program, runs)) in programs.iter().zip(runs).enumerate() {
         let label = program.file_name().unwrap_or_default().to_string_lossy();
-        let Some(mut figures) = runs.into_iter().collect::<Option<Vec<_>>>().map(|runs| medians(&runs)) else {
+        let Some(runs) = runs.into_iter().collect::<Option<Vec<_>>>() else {
             println!("  {label:12} does not count");
             continue;
         };
-        let (_, value) = figures.remove(figures.iter().position(|(name, _)| *name == workload.figure).unwrap());
+        let mut figures = medians(&runs);
+        let place = figures.iter().position(|(name, _)| *name == workload.figure).unwrap();
+        let ((_, value), all) = (figures.remove(place), runs.iter().map(|figures| figures[place].1));
+        let spread = format!("{}..{}", number(all.clone().fold(value, f64::min)), number(all.fold(value, f64::max)));
         let ratio = ours.map(|ours| if workload.figure.starts_with("per_") { ours / value } else { value / ours });
         let ratio = ratio.map(|ratio: f64| format!("x{ratio:.2}")).unwrap_or_default();
         let rest = Vec::from_iter(figures.iter().map(|&(name, value)| format!("{name}={}", number(value))));
-        println!("  {label:12} {:>10} {ratio:>7}   {}", number(value), rest.join(" "));
+        println!("  {label:12} {:>10} {ratio:>7} {spread:>19}   {}", number(value), rest.join(" "));
         ours = ours.or((index == 0).then_some(value));
     }
 }

@@ -43,19 +43,39 @@ fn pairs(broker: &mut Broker) -> Figures {
     run(Shape::Pairs, broker)
 }
 
+fn fan_in(broker: &mut Broker) -> Figures {
+    run(Shape::FanIn, broker)
+}
+
+fn fan_out(broker: &mut Broker) -> Figures {
+    run(Shape::FanOut, broker)
+}
+
+fn shared(broker: &mut Broker) -> Figures {
+    run(Shape::Shared, broker)
+}
+
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 96] = [
+pub const WORKLOADS: [Workload; 105] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
     Workload::new("pairs-v5", pairs, "clients=100 window=64 qos=1 version=5"),
-    Workload::new("fanin", |broker| run(Shape::FanIn, broker), "clients=200 window=16"),
-    Workload::new("fanout", |broker| run(Shape::FanOut, broker), "clients=500 window=128 relayed=1"),
-    Workload::new("shared", |broker| run(Shape::Shared, broker), "clients=100 window=16 qos=1 version=5"),
+    Workload::new("fanin", fan_in, "clients=200 window=16"),
+    Workload::new("fanout", fan_out, "clients=500 window=128 relayed=1"),
+    Workload::new("shared", shared, "clients=100 window=16 qos=1 version=5"),
     Workload::new("wide", |broker| run(Shape::Wide, broker), "clients=100 topics=1000 window=128"),
     Workload::new("large", pairs, "clients=20 window=8 size=16384 relayed=20"),
     Workload::new("devices", pairs, "clients=1000 window=1 relayed=1000"),
     Workload::new("devices-q1", pairs, "clients=1000 window=1 qos=1"),
+    Workload::new("fleet", fan_in, "clients=5000 window=1 qos=1 persistent=1 ms=4000"),
+    Workload::new("fleet-paced", fan_in, "clients=5000 window=1 qos=1 persistent=1 rate=5000 ms=5000"),
+    Workload::new("fleet-shared", shared, "clients=5000 window=1 qos=1 version=5 persistent=1 ms=4000"),
+    Workload::new("fleet-tls", fan_in, "clients=5000 window=1 qos=1 persistent=1 tls=1 ms=4000"),
+    Workload::new("open-connections", footprint::paced, "clients=10000 rate=100").by("cpu_us_each"),
+    Workload::new("open-fanout", fan_out, "clients=1000 rate=1 qos=1 size=16 ms=30000"),
+    Workload::new("open-pairs", pairs, "clients=1000 rate=1000 qos=1 size=16 ms=30000"),
+    Workload::new("open-shared", shared, "clients=1000 members=5 rate=1000 qos=1 size=16 version=5 ms=30000"),
     Workload::new("latency", pairs, "clients=100 rate=10000 relayed=100").by("p99_us"),
     Workload::new("durable", pairs, "clients=100 window=64 qos=1 persistent=1").by("per_second"),
     Workload::new("idle", footprint::idle, "clients=15000").by("bytes_each"),
@@ -67,8 +87,8 @@ pub const WORKLOADS: [Workload; 96] = [
     Workload::new("websocket", pairs, "clients=100 window=64 qos=1 websocket=1"),
     Workload::new("churn", pairs, "clients=100 window=64 qos=1 churn=2000"),
     Workload::new("reconnect", logins::reconnect, "clients=5000"),
-    Workload::new("durable-fanout", |broker| run(Shape::FanOut, broker), "clients=1000 window=64 qos=1 persistent=1")
-        .by("per_second"),
+    Workload::new("connect-storm", logins::steady_storm, "clients=11000 rate=2200").by("echo_p99_ms"),
+    Workload::new("durable-fanout", fan_out, "clients=1000 window=64 qos=1 persistent=1").by("per_second"),
     Workload::new("two-cores", pairs, "clients=100 window=64 qos=1 unpinned=1"),
     Workload::new("bridge", bridge::drain, "bridged=1000000").by("per_second"),
     Workload::new("idle-after-burst", footprint::idle, "clients=15000 burst=50").by("bytes_each"),

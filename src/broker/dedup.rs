@@ -34,7 +34,7 @@ pub enum RequestId<'a> {
 }
 
 impl<'a> RequestId<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn check(message: &MessageRef<'a>, rule: Option<&DedupRule>, requests: &'a Mutex<Requests>) -> Self {
         let Some((id, request)) = rule.and_then(|rule| identify(rule, message)) else { return Self::Absent };
         let requests = requests.lock();

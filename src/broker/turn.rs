@@ -30,6 +30,8 @@ pub struct Turn<'a> {
     pub taps: Option<&'a Taps>,
     /// That of the last message which it has taken for later.
     pub delayed_id: Option<u64>,
+    /// That of the staged records which somebody waits for.
+    pub urgency: Urgency,
     /// Records that go to the journal by the end of the turn.
     pub staged: Batch,
     /// How many of their positions are taken by records that nobody waits for.
@@ -55,6 +57,7 @@ impl<'a> Turn<'a> {
             traffic: Traffic::default(),
             taps: observers.taps.are_open().then_some(&observers.taps),
             delayed_id: None,
+            urgency: Urgency::Now,
             staged: Batch::default(),
             staged_lazily: 0,
             written: CommitPoint(0),
@@ -126,6 +129,10 @@ impl<'a> Turn<'a> {
 
     /// Adds a record that may reach the journal as late as the end of the turn.
     pub fn stage(&mut self, record: &Record<'_>) {
+        if self.staged.bytes.capacity() == 0 {
+            // Records are a little larger than the packets that they come from.
+            self.staged.bytes.reserve(self.traffic.bytes_received as usize * 5 / 4 + 128);
+        }
         self.staged.push(record);
         self.work += record.variable_size() / BYTES_PER_WORK;
     }
@@ -181,7 +188,7 @@ impl<'a> Turn<'a> {
             self.backend.before_acknowledging(&mut self.staged);
         }
         self.submit();
-        self.journal().filter(|_| needed).map_or(CommitPoint(0), Journal::commit_now)
+        self.journal().filter(|_| needed).map_or(CommitPoint(0), |journal| journal.request_commit(self.urgency))
     }
 
     /// The commit to wait for before adding more, if this turn added to a journal that the disk is not keeping up with.
@@ -201,7 +208,7 @@ impl<'a> Turn<'a> {
 
     fn submit_to(&mut self, journal: &Journal) {
         let is_lazy = std::mem::take(&mut self.staged_lazily) == self.staged.span;
-        self.written = journal.submit(&mut self.staged, if is_lazy { Urgency::Lazy } else { Urgency::Now });
+        self.written = journal.submit(&mut self.staged, if is_lazy { Urgency::Lazy } else { self.urgency });
     }
 }
 

@@ -152,7 +152,7 @@ fn is_plain_ascii(name: &[u8]) -> bool {
         !bytes.iter().fold(false, |found, &byte| found | (byte as i8 <= 0) | (byte == b'+') | (byte == b'#'))
     }
     match name.last_chunk::<16>() {
-        Some(last) => name.as_chunks::<16>().0.iter().chain([last]).all(|block| all(block)),
+        Some(last) => all(last) && name.as_chunks::<16>().0.iter().all(|block| all(block)),
         None => !name.is_empty() && all(name),
     }
 }

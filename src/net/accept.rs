@@ -85,7 +85,7 @@ impl ListenerSetup {
         self.listener_policy.auth.check_bans(address, None, None)?;
         network.automatic_bans.check_address(address, None)?;
         expect(&mut socket, WireProtocol::Tls).await?;
-        let (stream, certificate) = tls.accept(socket.buffered()).await.map_err(Close::transport)?;
+        let (stream, certificate) = tls.accept(socket).await.map_err(Close::transport)?;
         client.peer.certificate = certificate.map(Arc::new);
         self.upgrade(Rewind::new(stream), client).await
     }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use pin_project_lite::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::coop::unconstrained;
-use tokio::time::{Sleep, sleep_until, timeout};
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::driver::{Blocked, Driver, poll_write};
 use super::transport::Transport;
@@ -27,28 +28,43 @@ pub struct ConnectionTask<S> {
     timer_deadline: Timestamp,
 }
 
+pin_project! {
+    /// What a client's task holds. An `async` block would take 56 bytes more, which puts the task in the allocator's next size.
+    struct ClientTask<S> {
+        // Absent once it has ended.
+        task: Option<ConnectionTask<S>>,
+        #[pin]
+        timer: Sleep,
+    }
+}
+
+impl<S: Transport + 'static> Future for ClientTask<S> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.project();
+        let Some(Err(cause)) = this.task.as_mut().map(|task| task.poll(cx, this.timer)) else { return Poll::Pending };
+        if let Some(task) = this.task.take() {
+            connection_log::disconnected(task.connection(), &cause, &task.network);
+            task.close(&cause);
+        }
+        Poll::Ready(())
+    }
+}
+
 impl<S: Transport + 'static> ConnectionTask<S> {
     pub fn new(stream: S, connection: Connection, network: Arc<Network>) -> Self {
-        Self { stream, driver: Driver::new(connection), network, timer_deadline: Timestamp::NEVER }
+        Self { stream, driver: Driver::new(connection), network, timer_deadline: BEFORE_FIRST_TURN }
     }
 
-    #[expect(clippy::manual_async_fn, reason = "an async fn would hold two copies of `self`")]
-    pub fn run(mut self) -> impl Future<Output = ()> {
-        async move {
-            let cause = self.serve().await;
-            connection_log::disconnected(self.connection(), &cause, &self.network);
-            self.close(&cause);
-        }
+    /// Serves a client, and then closes.
+    pub fn run(self) -> impl Future<Output = ()> {
+        ClientTask { task: Some(self), timer: sleep(Duration::MAX) }
     }
 
     /// Takes turns until the connection has to end.
     pub async fn serve(&mut self) -> Close {
-        poll_fn(|cx| {
-            self.driver.begin(cx.waker());
-            Poll::Ready(())
-        })
-        .await;
-        let mut timer = pin!(sleep_until(self.network.clock.instant(self.timer_deadline).into()));
+        let mut timer = pin!(sleep(Duration::MAX));
         poll_fn(move |cx| self.poll(cx, timer.as_mut()).map_or_else(Poll::Ready, |()| Poll::Pending)).await
     }
 
@@ -58,6 +74,10 @@ impl<S: Transport + 'static> ConnectionTask<S> {
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Close> {
         let Network { broker, clock, .. } = &*self.network;
+        if self.timer_deadline == BEFORE_FIRST_TURN {
+            self.driver.begin(cx.waker());
+            self.timer_deadline = Timestamp::NEVER;
+        }
         let take_turn = || self.driver.take_turn(&mut self.stream, cx, broker, clock.now());
         let deadline = catch_unwind(AssertUnwindSafe(take_turn)).unwrap_or(Err(Close::Panic))?;
         if deadline < self.timer_deadline || timer.is_elapsed() {
@@ -116,6 +136,8 @@ pub async fn write_and_close(mut stream: impl AsyncRead + AsyncWrite + Unpin, by
     timeout(LINGER, finish).await.ok();
 }
 
+const BEFORE_FIRST_TURN: Timestamp = Timestamp(0);
+
 /// How long a closing connection has to take its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -154,6 +176,12 @@ mod tests {
         fn has_unread(&self) -> bool {
             false
         }
+    }
+
+    /// Tokio adds 104 bytes. Past 512, the alignment of a task makes it take 768.
+    #[test]
+    fn the_task_of_a_plain_connection_fits_512_bytes() {
+        assert!(size_of::<ClientTask<crate::net::socket::Socket>>() <= 408);
     }
 
     #[tokio::test]

@@ -41,13 +41,11 @@ pub fn disconnected(connection: &Connection, cause: &Close, network: &Network) {
     let (client, principal) = (&*session.client_id, session.principal());
     let connection_info = session.lock().connection_info();
     let (user, address, is_routine) = (principal.identity.user(), principal.peer.address, cause.is_routine());
-    let record = |event| observers.recorder.record(&session.client_id, now, event);
-    if let Some(connection_info) = connection_info {
-        record(Event::Connected(UserAndAddress::of(&principal), connection_info));
-    }
     let silence = if let Close::KeepAlive(seconds) = *cause { Some((connection.last_packet(), seconds)) } else { None };
     let (party, listener) = (UserAndAddress::of(&principal), principal.listener_policy.name.clone());
-    record(Event::Disconnected { party, cause: clip(cause), listener, is_routine, silence });
+    let began = connection_info.map(|info| (party.clone(), info));
+    let ended = Event::Disconnected { party, cause: clip(cause), listener, is_routine, silence };
+    observers.recorder.record_after(began, &session.client_id, now, ended);
     observers.meters.disconnects.add(1);
     if is_routine && observers.connection_log.admits() {
         info!(client = short(client), user = user.map(short), %address, cause = %clip(cause), "disconnected");

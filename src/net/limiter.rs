@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,7 +36,7 @@ struct Totals {
 }
 
 #[derive(Default)]
-struct AddressCounts(HashMap<IpAddr, u32>);
+struct AddressCounts(HashMap<AddressKey, u32>);
 
 /// One listener's part in a [`ConnectionLimiter`].
 pub struct ListenerCount {
@@ -49,13 +49,13 @@ pub struct ListenerCount {
 pub struct ConnectionPermit {
     count: Arc<ListenerCount>,
     is_admitted: bool,
-    address: Option<IpAddr>,
+    address: Option<AddressKey>,
 }
 
 /// Counts as a handshake until it is dropped.
 pub struct HandshakePermit {
     limiter: Arc<ConnectionLimiter>,
-    address: Option<IpAddr>,
+    address: Option<AddressKey>,
 }
 
 impl ConnectionLimiter {
@@ -105,7 +105,7 @@ impl Totals {
 impl ConnectionPermit {
     /// Call it once, when the client's true address is known.
     pub fn admit(&mut self, address: Option<IpAddr>, listener_limit: Option<usize>) -> Result<(), ConnectionLimit> {
-        let (ListenerCount { limiter, connections }, address) = (&*self.count, address.map(address_key));
+        let (ListenerCount { limiter, connections }, address) = (&*self.count, address.map(AddressKey::of));
         let mut totals = limiter.totals.lock();
         if totals.by_address.get(address) >= totals.limits.max_connections_per_address {
             return Err(ConnectionLimit::Address);
@@ -143,7 +143,7 @@ impl Drop for ConnectionPermit {
 impl HandshakePermit {
     /// Call it once, when the client's true address is known. No address may keep all others waiting.
     pub fn admit(&mut self, address: Option<IpAddr>) -> Result<(), ConnectionLimit> {
-        let (mut totals, address) = (self.limiter.totals.lock(), address.map(address_key));
+        let (mut totals, address) = (self.limiter.totals.lock(), address.map(AddressKey::of));
         let most = totals.limits.max_handshakes;
         if totals.handshakes_by_address.get(address) >= most - most / 4 {
             return Err(ConnectionLimit::AddressHandshakes);
@@ -165,17 +165,17 @@ impl Drop for HandshakePermit {
 }
 
 impl AddressCounts {
-    fn get(&self, address: Option<IpAddr>) -> usize {
+    fn get(&self, address: Option<AddressKey>) -> usize {
         address.and_then(|address| self.0.get(&address)).map_or(0, |&count| count as usize)
     }
 
-    fn add(&mut self, address: Option<IpAddr>) {
+    fn add(&mut self, address: Option<AddressKey>) {
         if let Some(address) = address {
             *self.0.entry(address).or_default() += 1;
         }
     }
 
-    fn remove(&mut self, address: Option<IpAddr>) {
+    fn remove(&mut self, address: Option<AddressKey>) {
         if let Some(Entry::Occupied(mut count)) = address.map(|address| self.0.entry(address)) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
@@ -186,9 +186,17 @@ impl AddressCounts {
 }
 
 /// An IPv6 host can pick any address in its /64, so that counts as one, like an IPv4 address with NAT behind it.
-fn address_key(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum AddressKey {
+    V4([u8; 4]),
+    V6([u8; 8]),
+}
+
+impl AddressKey {
+    fn of(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => Self::V4(address.octets()),
+            IpAddr::V6(address) => Self::V6(((address.to_bits() >> 64) as u64).to_be_bytes()),
+        }
     }
 }

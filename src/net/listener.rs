@@ -47,7 +47,7 @@ impl Listeners {
 
     /// Opens the ports that are not open yet. Their clients wait in the kernel's queue until [`Self::apply`].
     pub fn prepare(&self, setups: &[Arc<ListenerSetup>]) -> Result<PreparedListeners, ListenError> {
-        let _entered = self.workers.first().enter();
+        let _entered = self.workers.last().enter();
         let all = Vec::from_iter(setups.iter().map(|setup| setup.settings.clone()));
         let serves = |listener: &Listener, setup: &ListenerSetup| {
             listener.setup.load().listener_policy.name == setup.listener_policy.name
@@ -80,7 +80,7 @@ impl Listeners {
             self.open.push(kept.unwrap_or_else(|| {
                 info!(%address, scheme, "listening");
                 let accept = listener.clone().accept(network.clone(), self.workers.clone());
-                (listener.clone(), self.workers.first().spawn(accept))
+                (listener.clone(), self.workers.last().spawn(accept))
             }));
         }
         for (listener, task) in leaving {
@@ -143,7 +143,7 @@ impl Listener {
         let (permit, handshake_permit) = self.count.take_permits();
         let (setup, network) = (self.setup.load_full(), network.clone());
         workers.next().spawn(async move {
-            match Socket::register(socket, from.is_some(), permit) {
+            match Socket::register(socket, permit) {
                 Ok(socket) => setup.accept(socket, from, handshake_permit, network).await,
                 Err(cause) if network.broker.env.observers.fault_log.admits() => warn!(%cause, "connection refused"),
                 Err(_) => {}

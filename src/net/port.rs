@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
+use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 
 use super::inherited;
 use crate::config::{self, Bind};
@@ -20,13 +22,10 @@ pub struct Port {
     pub settings: PortSettings,
     /// The address, with the number that the system picked for port 0.
     pub address: Bind,
-    socket: ListeningSocket,
+    /// Of either family. Tokio only says when it is ready, since its own listener would register each new socket with this
+    /// thread's runtime, and take it out again for the worker that gets it.
+    socket: TcpStream,
     file: Mutex<Option<SocketFile>>,
-}
-
-enum ListeningSocket {
-    Tcp(TcpListener),
-    Unix(UnixListener),
 }
 
 /// All that cannot be changed once a socket is open.
@@ -88,12 +87,10 @@ impl Port {
         let socket = socket.try_clone()?;
         socket.set_nonblocking(true)?;
         socket.listen(BACKLOG)?;
-        let socket = if settings.bind.tcp().is_some() {
+        if settings.bind.tcp().is_some() {
             socket.set_tcp_nodelay(true)?;
-            ListeningSocket::Tcp(TcpListener::from_std(socket.into())?)
-        } else {
-            ListeningSocket::Unix(UnixListener::from_std(socket.into())?)
-        };
+        }
+        let socket = TcpStream::from_std(socket.into())?;
         Ok(Self { address: settings.bind.clone(), settings, socket, file: Mutex::default() })
     }
 
@@ -117,7 +114,7 @@ impl Port {
         let opened = share(true).and_then(|()| socket.bind(&address.into())).and_then(|()| socket.listen(BACKLOG));
         opened.and(share(false))?;
         let address = Bind::Tcp(socket.local_addr()?.as_socket().unwrap_or(address));
-        let socket = ListeningSocket::Tcp(TcpListener::from_std(socket.into())?);
+        let socket = TcpStream::from_std(socket.into())?;
         Ok(Self { settings, address, socket, file: Mutex::default() })
     }
 
@@ -134,7 +131,7 @@ impl Port {
         // Nobody can connect before `listen`, so the mode is in time.
         fs::set_permissions(path, Permissions::from_mode(mode))?;
         socket.listen(BACKLOG)?;
-        let socket = ListeningSocket::Unix(UnixListener::from_std(socket.into())?);
+        let socket = TcpStream::from_std(socket.into())?;
         Ok(Self { address: settings.bind.clone(), settings, socket, file: Mutex::new(Some(file)) })
     }
 
@@ -145,13 +142,16 @@ impl Port {
 
     /// A non-blocking socket for any worker to register, with its peer's address if that is an IP address.
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(OwnedFd, Option<SocketAddr>)>> {
-        Poll::Ready(Ok(match &self.socket {
-            ListeningSocket::Tcp(socket) => {
-                let (stream, from) = ready!(socket.poll_accept(cx))?;
-                (stream.into_std()?.into(), Some(from))
+        let accept = || Ok(acceptfrom_with(&self.socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?);
+        loop {
+            ready!(self.socket.poll_read_ready(cx))?;
+            match self.socket.try_io(Interest::READABLE, accept) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                accepted => {
+                    return Poll::Ready(accepted.map(|(it, from)| (it, from.and_then(|from| from.try_into().ok()))));
+                }
             }
-            ListeningSocket::Unix(socket) => (ready!(socket.poll_accept(cx))?.0.into_std()?.into(), None),
-        }))
+        }
     }
 
     /// Refuses clients from now on, whoever still holds the port. At an inherited one they go on queueing.
@@ -164,10 +164,7 @@ impl Port {
     }
 
     fn socket(&self) -> SockRef<'_> {
-        match &self.socket {
-            ListeningSocket::Tcp(socket) => socket.into(),
-            ListeningSocket::Unix(socket) => socket.into(),
-        }
+        SockRef::from(&self.socket)
     }
 }
 

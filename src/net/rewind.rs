@@ -1,9 +1,8 @@
 //! A stream that takes back bytes which were read too early.
 
-use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
@@ -15,17 +14,11 @@ pub struct Rewind<S> {
     stream: S,
     /// The bytes that were read early. Never empty, and never more than one read or one header.
     ahead: Option<Box<Bytes>>,
-    is_buffered: bool,
 }
 
 impl<S: AsyncRead + Unpin> Rewind<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, ahead: None, is_buffered: false }
-    }
-
-    /// Serves small reads from large ones. rustls asks for 4 KiB at a time, which would each be a system call.
-    pub fn buffered(self) -> Self {
-        Self { is_buffered: true, ..self }
+        Self { stream, ahead: None }
     }
 
     /// The bytes that wait to be read, after waiting for some if there are none. Empty at the end of the stream.
@@ -74,17 +67,6 @@ impl<S: AsyncRead + Unpin> Rewind<S> {
             ahead.is_empty()
         });
     }
-
-    fn poll_large_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        READ_BUFFER.with_borrow_mut(|scratch| {
-            let mut large = ReadBuf::new(scratch);
-            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut large))?;
-            let (now, later) = large.filled().split_at(large.filled().len().min(buffer.remaining()));
-            buffer.put_slice(now);
-            self.keep(later.to_vec());
-            Poll::Ready(Ok(()))
-        })
-    }
 }
 
 impl<S> Rewind<S> {
@@ -115,8 +97,6 @@ impl<S: AsyncRead + Unpin> AsyncRead for Rewind<S> {
             buffer.put_slice(&ahead[..count]);
             self.advance(count);
             Poll::Ready(Ok(()))
-        } else if self.is_buffered {
-            self.poll_large_read(cx, buffer)
         } else {
             Pin::new(&mut self.stream).poll_read(cx, buffer)
         }
@@ -125,10 +105,6 @@ impl<S: AsyncRead + Unpin> AsyncRead for Rewind<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Rewind<S> {
     forward_writes!(Self { stream, .. } => stream);
-}
-
-thread_local! {
-    static READ_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
 }
 
 const HEADER_READ: usize = 512;

@@ -6,31 +6,22 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 
 use super::limiter::ConnectionPermit;
-use super::transport::{Unread, forward_writes, has_unread};
+use super::transport::{Unread, forward_writes};
 
 pub struct Socket {
     /// Dropped first, so that a client which sees the close can connect again within the limits.
     pub permit: ConnectionPermit,
-    stream: Family,
-}
-
-enum Family {
-    Tcp(TcpStream),
-    Unix(UnixStream),
+    /// Tokio's streams only read and write, so one type serves both families.
+    stream: TcpStream,
 }
 
 impl Socket {
     /// Registers a non-blocking socket with the current runtime.
-    pub fn register(socket: OwnedFd, is_tcp: bool, permit: ConnectionPermit) -> io::Result<Self> {
-        let stream = if is_tcp {
-            Family::Tcp(TcpStream::from_std(socket.into())?)
-        } else {
-            Family::Unix(UnixStream::from_std(socket.into())?)
-        };
-        Ok(Self { permit, stream })
+    pub fn register(socket: OwnedFd, permit: ConnectionPermit) -> io::Result<Self> {
+        Ok(Self { permit, stream: TcpStream::from_std(socket.into())? })
     }
 }
 
@@ -43,22 +34,16 @@ impl AsMut<Self> for Socket {
 
 impl Unread for Socket {
     fn has_unread(&self) -> bool {
-        match &self.stream {
-            Family::Tcp(stream) => has_unread(stream),
-            Family::Unix(stream) => has_unread(stream),
-        }
+        self.stream.has_unread()
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        match &mut self.get_mut().stream {
-            Family::Tcp(stream) => Pin::new(stream).poll_read(cx, buffer),
-            Family::Unix(stream) => Pin::new(stream).poll_read(cx, buffer),
-        }
+        Pin::new(&mut self.get_mut().stream).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
-    forward_writes!(Self { stream: Family::Tcp(tcp), .. } => tcp, Self { stream: Family::Unix(unix), .. } => unix);
+    forward_writes!(Self { stream, .. } => stream);
 }

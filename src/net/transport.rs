@@ -1,7 +1,5 @@
 //! What a connection needs of its byte stream, whichever layers it goes through.
 
-use std::os::fd::AsFd;
-
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -17,7 +15,7 @@ pub trait Unread {
 
 impl Unread for TcpStream {
     fn has_unread(&self) -> bool {
-        has_unread(self)
+        rustix::io::ioctl_fionread(self).is_ok_and(|count| count > 0)
     }
 }
 
@@ -31,10 +29,6 @@ impl<S: Unread> Unread for tokio_rustls::client::TlsStream<S> {
     fn has_unread(&self) -> bool {
         self.get_ref().0.has_unread()
     }
-}
-
-pub(super) fn has_unread(socket: impl AsFd) -> bool {
-    rustix::io::ioctl_fionread(socket).is_ok_and(|count| count > 0)
 }
 
 /// Writes the methods of `AsyncWrite` for a wrapper that leaves writing to a stream inside it. Each pattern matches the

@@ -33,7 +33,8 @@ impl Workers {
             let (name, mut builder) = (format!("worker-{index}"), Builder::new_current_thread());
             // Dropping a runtime would wait for a name lookup, however long the resolver takes.
             let (prepare, finish) = (move || wake::become_worker(index), Runtime::shutdown_background);
-            let thread = RuntimeThread::start(name, builder.event_interval(EVENT_INTERVAL), prepare, finish)?;
+            builder.event_interval(EVENT_INTERVAL).max_io_events_per_tick(SOCKETS_PER_LOOK);
+            let thread = RuntimeThread::start(name, &mut builder, prepare, finish)?;
             thread.handle.spawn(async move { wake_queue.run().await });
             threads.push(thread);
         }
@@ -47,9 +48,14 @@ impl Workers {
 }
 
 impl WorkerPool {
-    /// The worker that also runs the broker's central tasks.
+    /// The worker that also runs the manager and the dispatcher.
     pub fn first(&self) -> &Handle {
         &self.runtimes[0]
+    }
+
+    /// The worker that also accepts connections.
+    pub fn last(&self) -> &Handle {
+        &self.runtimes[self.runtimes.len() - 1]
     }
 
     /// Waits until each worker has run a task. False if one has stopped.
@@ -70,3 +76,8 @@ impl WorkerPool {
 
 /// How many tasks run between two looks at the sockets when there is no pause.
 const EVENT_INTERVAL: u32 = 256;
+
+/// How many ready sockets one look takes. It is so few that all that they cause is done before the next, and a backlog waits
+/// in the kernel. An acknowledgement then follows its message while the socket is in the processor's cache, and before TCP
+/// sends a packet of its own.
+const SOCKETS_PER_LOOK: usize = 64;

@@ -95,21 +95,27 @@ impl Recorder {
     }
 
     pub fn record(&self, client: &Arc<str>, at: Timestamp, event: Event) {
-        // A connection is recorded here only once it has ended. The history was told when it began.
-        let (at, serial) = if let Event::Connected(_, info) = &event {
-            (info.since, info.serial)
-        } else {
-            self.add_to_history(client, at, || event.clone());
-            (at, self.serial())
-        };
-        let mut state = self.state.lock();
+        self.record_after(None, client, at, event);
+    }
+
+    /// A connection is recorded here only with the event that ends it. The history was told when it began.
+    pub fn record_after(
+        &self,
+        connection: Option<(UserAndAddress, ConnectionInfo)>,
+        client: &Arc<str>,
+        at: Timestamp,
+        event: Event,
+    ) {
+        self.add_to_history(client, at, || event.clone());
+        let (serial, mut state) = (self.serial(), self.state.lock());
         if event.is_problem() {
             move_to_back(&mut state.with_problems, client);
         }
         if matches!(event, Event::Refused { what: Refused::Subscription, .. }) {
             move_to_back(&mut state.with_refused_filters, client);
         }
-        state.add(client, Entry { at, serial, times: 1, event }, self.serial());
+        let entries = connection.map(Entry::connected).into_iter().chain([Entry { at, serial, times: 1, event }]);
+        state.add(client, entries, self.serial());
     }
 
     /// Whether the client id has been changing hands so often that two devices must share it. True once in a while.
@@ -129,9 +135,8 @@ impl Recorder {
     pub fn timeline(&self, client: &str, current: Option<(UserAndAddress, ConnectionInfo)>) -> Vec<Entry> {
         let mut entries =
             self.state.lock().timelines.get(client).map(|timeline| timeline.entries.clone()).unwrap_or_default();
-        if let Some((party, info)) = current.filter(|(_, info)| entries.iter().all(|entry| entry.serial != info.serial))
-        {
-            entries.push(Entry { at: info.since, serial: info.serial, times: 1, event: Event::Connected(party, info) });
+        if let Some(current) = current.filter(|(_, info)| entries.iter().all(|entry| entry.serial != info.serial)) {
+            entries.push(Entry::connected(current));
             entries.sort_by_key(|entry| entry.serial);
         }
         entries
@@ -168,6 +173,10 @@ impl Recorder {
 }
 
 impl Entry {
+    fn connected((party, info): (UserAndAddress, ConnectionInfo)) -> Self {
+        Self { at: info.since, serial: info.serial, times: 1, event: Event::Connected(party, info) }
+    }
+
     /// Makes `next` a part of this entry if it continues its run, and returns whether it does.
     pub fn absorb(&mut self, next: &Self) -> bool {
         match (&mut self.event, &next.event) {
@@ -197,12 +206,14 @@ impl Entry {
 }
 
 impl State {
-    fn add(&mut self, client: &Arc<str>, entry: Entry, touched: u64) {
+    fn add(&mut self, client: &Arc<str>, entries: impl Iterator<Item = Entry>, touched: u64) {
         let mut timeline = self.take(client).unwrap_or_default();
-        if timeline.source == (None, None) {
-            timeline.source = source(&entry.event);
+        for entry in entries {
+            if timeline.source == (None, None) {
+                timeline.source = source(&entry.event);
+            }
+            timeline.insert(entry);
         }
-        timeline.insert(entry);
         let texts: usize = timeline.entries.iter().map(|entry| entry.event.text_bytes()).sum();
         timeline.bytes = OVERHEAD + client.len() + texts + timeline.entries.capacity() * size_of::<Entry>();
         timeline.touched = touched;

@@ -12,11 +12,11 @@ use super::subscribing::reserve;
 use super::wait::Question;
 use crate::auth::{Access, Denial};
 use crate::base::{Charge, critical};
-use crate::broker::journal::{CommitPoint, Journal};
+use crate::broker::journal::{CommitPoint, Journal, Urgency};
 use crate::broker::manager::{FilterOutcome, SubscriptionChange, SubscriptionRequest};
 use crate::broker::publish::{Pipeline, Refusal};
 use crate::broker::routing::Router;
-use crate::broker::session::{AckOutcome, Burst};
+use crate::broker::session::{AckOutcome, Burst, LockedSession};
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::{
     Ack, DecodeError, Flow, Frame, PINGRESP, Packet, PacketType, Publish, ReasonCode, ReasonFields, Subscribe,
@@ -92,6 +92,7 @@ impl Connection {
         let mut pipeline = Pipeline::new(&trie, &session, Burst::new(self.version(), turn.now, bytes.len()));
         let mut seen = Seen::default();
         turn.traffic.bytes_received += bytes.len() as u64;
+        turn.urgency = if turn.now.since(self.input.last_packet) < QUIET { Urgency::Now } else { Urgency::Soon };
         let handled = framer.feed(
             bytes,
             self.input.max_packet_size,
@@ -108,6 +109,8 @@ impl Connection {
                 })
             },
         );
+        let Seen { pubrec, ping, .. } = seen;
+        drop(seen);
         pipeline.flush(turn);
         drop(pipeline);
         drop(trie);
@@ -118,7 +121,7 @@ impl Connection {
             session.lock().note_publisher();
         }
 
-        if seen.pubrec && session.lock().is_journaled() {
+        if pubrec && session.lock().is_journaled() {
             // PUBREL may go only once a crash can no longer bring the PUBLISH back.
             critical(|| session.lock().flush(turn));
             turn.require_commit();
@@ -126,7 +129,7 @@ impl Connection {
         // An acknowledgement waits here for the commit of all that its packet has caused.
         self.replies.hold(replied, turn.take_commit_point());
         handled?;
-        if seen.ping && self.replies.last_hold().is_some_and(|hold| hold > turn.committed()) {
+        if ping && self.replies.last_hold().is_some_and(|hold| hold > turn.committed()) {
             self.slow_path.get_or_insert_default().pings_due.get_or_insert(turn.now + MAX_PING_DELAY);
         }
         let backed_up = self.replies.last_hold().filter(|_| self.replies.bytes.len() > MAX_REPLIES / 2);
@@ -137,14 +140,19 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn handle(
+    fn handle<'t>(
         &mut self,
         frame: Frame<'_>,
-        pipeline: &mut Pipeline<'_, '_>,
-        seen: &mut Seen,
+        pipeline: &mut Pipeline<'t, '_>,
+        seen: &mut Seen<'t>,
         turn: &mut Turn<'_>,
     ) -> Result<(), Close> {
         self.input.last_packet = turn.now;
+        let kind = PacketType::of(frame.first);
+        let is_answer = matches!(kind, Some(PacketType::PubAck | PacketType::PubRec | PacketType::PubComp));
+        if !is_answer || turn.taps.is_some() || self.bridge().is_some() {
+            seen.acknowledging = None;
+        }
         // A packet that was held for the hook has been shown already.
         if let Some(taps) =
             turn.taps.filter(|_| self.slow_path.as_ref().is_none_or(|slow_path| slow_path.hook_answers.is_none()))
@@ -157,7 +165,7 @@ impl Connection {
             return Ok(());
         }
         // Packets are used where they are decoded. Moving one stalls the processor for longer than decoding takes.
-        if PacketType::of(frame.first) == Some(PacketType::Publish) {
+        if kind == Some(PacketType::Publish) {
             return match Publish::decode(frame, self.version()) {
                 Ok(ref publish) => self.publish(publish, pipeline, turn),
                 Err(error) => Err(error.into()),
@@ -168,7 +176,7 @@ impl Connection {
             if ack.fields.kind == PacketType::PubRel {
                 critical(|| self.publishes.complete(ack.id, &self.attachment.session, &mut self.replies, turn));
             } else {
-                seen.pubrec |= critical(|| self.acknowledge(ack, pipeline, turn))?;
+                critical(|| self.acknowledge(ack, pipeline, seen, turn))?;
             }
             return Ok(());
         }
@@ -176,7 +184,7 @@ impl Connection {
     }
 
     #[inline(never)]
-    fn handle_other(&mut self, packet: Packet<'_>, seen: &mut Seen, turn: &mut Turn<'_>) -> Result<(), Close> {
+    fn handle_other(&mut self, packet: Packet<'_>, seen: &mut Seen<'_>, turn: &mut Turn<'_>) -> Result<(), Close> {
         match packet {
             // The caller has taken these.
             Packet::Publish(_) | Packet::Ack(_) => {}
@@ -210,7 +218,7 @@ impl Connection {
     }
 
     /// Takes PUBLISH, whose topic may be a Topic Alias or that of a bridge's remote end.
-    #[inline]
+    #[inline(always)]
     fn publish(
         &mut self,
         publish: &Publish<'_>,
@@ -225,7 +233,9 @@ impl Connection {
             (Some(_), None, PeerState::Bridge(bridge)) if bridge.is_over_quota() && publish.id.is_some() => Ok(()),
             (Some(topic), None, PeerState::Bridge(bridge)) => {
                 match bridge.local_topic(topic, publish, self.session(), pipeline.router(), turn) {
-                    Some(local) => return self.publish_to(TopicName::from_validated(&local), publish, pipeline, turn),
+                    Some(local) => {
+                        return self.publish_renamed(TopicName::from_validated(&local), publish, pipeline, turn);
+                    }
                     None => self.replies.acknowledge_publish(publish, ReasonCode::SUCCESS),
                 }
                 Ok(())
@@ -252,10 +262,22 @@ impl Connection {
             mount_name(mount_point, topic, turn.settings.delayed().is_some()).ok_or(Close::TooLongWhenMounted)
         };
         let mounted = self.mount_point().map(mount).transpose()?;
-        self.publish_to(mounted.as_deref().map_or(topic, TopicName::from_validated), publish, pipeline, turn)
+        self.publish_renamed(mounted.as_deref().map_or(topic, TopicName::from_validated), publish, pipeline, turn)
     }
 
-    #[inline]
+    /// The one copy of [`Self::publish_to`] beside that for the usual case.
+    #[inline(never)]
+    fn publish_renamed(
+        &mut self,
+        topic: TopicName<'_>,
+        publish: &Publish<'_>,
+        pipeline: &mut Pipeline<'_, '_>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Close> {
+        self.publish_to(topic, publish, pipeline, turn)
+    }
+
+    #[inline(always)]
     fn publish_to(
         &mut self,
         topic: TopicName<'_>,
@@ -302,19 +324,20 @@ impl Connection {
         Ok(())
     }
 
-    /// Takes PUBACK, PUBREC or PUBCOMP. Returns whether a PUBREL was queued.
+    /// Takes PUBACK, PUBREC or PUBCOMP.
     #[inline]
-    fn acknowledge(
+    fn acknowledge<'t>(
         &mut self,
         ack: &Ack<'_>,
-        pipeline: &mut Pipeline<'_, '_>,
+        pipeline: &mut Pipeline<'t, '_>,
+        seen: &mut Seen<'t>,
         turn: &mut Turn<'_>,
-    ) -> Result<bool, Close> {
-        let (id, ReasonFields { kind, reason, .. }, session) = (ack.id, &ack.fields, &self.attachment.session);
+    ) -> Result<(), Close> {
+        let (id, ReasonFields { kind, reason, .. }, session) = (ack.id, &ack.fields, pipeline.publisher);
         if let PeerState::Bridge(bridge) = &mut self.peer {
             bridge.handle_answer(ack, pipeline, turn)?;
         }
-        let outcome = session.lock().acknowledge(*kind, id, *reason, turn);
+        let outcome = seen.acknowledging.get_or_insert_with(|| session.lock()).acknowledge(*kind, id, *reason, turn);
         match outcome {
             AckOutcome::Release => self.replies.acknowledge(PacketType::PubRel, id, ReasonCode::SUCCESS), // [MQTT-4.3.3-4]
             AckOutcome::Unknown if *kind == PacketType::PubRec && !reason.is_failure() => {
@@ -323,7 +346,8 @@ impl Connection {
             AckOutcome::Done | AckOutcome::Unknown => {}
             AckOutcome::OutOfTurn => return Err(Close::OutOfTurn(*kind)),
         }
-        Ok(outcome == AckOutcome::Release)
+        seen.pubrec |= outcome == AckOutcome::Release;
+        Ok(())
     }
 
     fn subscribe(&mut self, Subscribe { id, subscriptions, .. }: Subscribe<'_>, turn: &Turn<'_>) -> Result<(), Close> {
@@ -380,13 +404,19 @@ impl Connection {
 
 /// What came in one read that has to be followed up at its end.
 #[derive(Default)]
-struct Seen {
+struct Seen<'a> {
+    /// The client's session stays locked through a run of acknowledgements.
+    acknowledging: Option<LockedSession<'a>>,
+    /// A PUBREL was queued.
     pubrec: bool,
     ping: bool,
 }
 
 /// A turn ends after this much work, so that a wide fan-out cannot keep its worker from other connections.
 const WORK_PER_TURN: usize = 65_536;
+
+/// A client that has been silent for so long is not one whose next message waits for the last one's acknowledgement.
+const QUIET: Duration = Duration::from_millis(40);
 
 /// After this, PINGRESP passes the acknowledgements before it, or the client would take the broker for dead.
 const MAX_PING_DELAY: Duration = Duration::from_millis(500);

@@ -1,6 +1,5 @@
 //! The broker's answers to one client's packets.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 
 use super::close::Close;
@@ -16,7 +15,7 @@ use crate::mqtt::{PacketId, QoS};
 pub(super) struct Replies {
     pub bytes: Vec<u8>,
     /// From each offset on, the bytes wait for that commit.
-    holds: VecDeque<(usize, CommitPoint)>,
+    holds: Vec<(usize, CommitPoint)>,
     /// The commit that the latest SUBACK waits for.
     pub last_suback: CommitPoint,
     pub capabilities: Capabilities,
@@ -27,7 +26,7 @@ pub(super) struct Replies {
 impl Replies {
     /// `first` is CONNACK, or a bridge's opening packets, and waits for `commit_point`.
     pub fn new(first: Vec<u8>, commit_point: CommitPoint, capabilities: Capabilities) -> Self {
-        let (holds, last_suback) = (VecDeque::new(), CommitPoint(0));
+        let (holds, last_suback) = (Vec::new(), CommitPoint(0));
         let mut replies = Self { bytes: first, holds, last_suback, capabilities, has_sent_first: false };
         replies.hold(0, commit_point);
         replies
@@ -35,6 +34,9 @@ impl Replies {
 
     #[inline]
     pub fn acknowledge(&mut self, kind: PacketType, id: PacketId, reason: ReasonCode) {
+        if self.bytes.capacity() == 0 {
+            self.bytes = Vec::with_capacity(FIRST_CAPACITY);
+        }
         Ack::new(kind, id, reason).encode(&mut self.bytes, self.capabilities.version);
     }
 
@@ -75,27 +77,27 @@ impl Replies {
     /// Holds what was added after offset `from` until `commit_point` is committed.
     pub fn hold(&mut self, from: usize, commit_point: CommitPoint) {
         if from < self.bytes.len() && commit_point > self.last_hold().unwrap_or_default() {
-            self.holds.push_back((from, commit_point));
+            self.holds.push((from, commit_point));
         }
     }
 
     pub fn first_hold(&self) -> Option<CommitPoint> {
-        self.holds.front().map(|&(_, point)| point)
+        self.holds.first().map(|&(_, point)| point)
     }
 
     pub fn last_hold(&self) -> Option<CommitPoint> {
-        self.holds.back().map(|&(_, point)| point)
+        self.holds.last().map(|&(_, point)| point)
     }
 
     /// Removes the holds up to `committed`, and returns how many bytes are free to go.
     pub fn remove_holds(&mut self, committed: CommitPoint) -> usize {
-        while self.holds.pop_front_if(|(_, point)| *point <= committed).is_some() {}
-        self.holds.front().map_or(self.bytes.len(), |&(offset, _)| offset)
+        self.holds.drain(..self.holds.partition_point(|&(_, point)| point <= committed));
+        self.holds.first().map_or(self.bytes.len(), |&(offset, _)| offset)
     }
 
     /// Moves every PINGRESP that is held to just before the first hold.
     pub fn advance_pings(&mut self) {
-        let Some(&(start, _)) = self.holds.front() else { return };
+        let Some(&(start, _)) = self.holds.first() else { return };
         let (mut pings, mut offset, held) = (Vec::new(), start, self.bytes.split_off(start));
         let mut others = Vec::with_capacity(held.len());
         let sort = |frame: Frame<'_>| {
@@ -124,7 +126,7 @@ impl Replies {
         }
         // An idle connection keeps no memory here.
         let bytes = std::mem::take(&mut self.bytes);
-        self.holds = VecDeque::new();
+        self.holds = Vec::new();
         if out.is_empty() { *out = bytes } else { out.extend_from_slice(&bytes) }
     }
 }
@@ -173,6 +175,9 @@ impl Capabilities {
 fn answer_to(qos: QoS) -> PacketType {
     if qos == QoS::ExactlyOnce { PacketType::PubRec } else { PacketType::PubAck }
 }
+
+/// Spares a run of acknowledgements the first steps of growth.
+const FIRST_CAPACITY: usize = 256;
 
 /// The bytes of answers that may wait for a client: enough for all 65,535 identifiers twice over. If it is the disk that
 /// they wait for, input pauses. If it is the client, it is disconnected.

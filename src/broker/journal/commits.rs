@@ -48,9 +48,14 @@ struct OpenBatch {
     first: Lsn,
     /// The sums of [`Batch::streamed`] over the batches before it.
     streamed: Vec<u64>,
-    /// When the writer first saw a record in it.
+    /// Its first record is no older than this.
     since: Option<Instant>,
-    urgent: bool,
+    /// That of its most urgent record.
+    urgency: Option<Urgency>,
+    /// While the writer waits, the least urgency for which it would otherwise wake too late.
+    notify_from: Option<Urgency>,
+    /// When the batch before it was taken, and whether records had been gathered for that.
+    last_taken: Option<(Instant, bool)>,
     closed: bool,
 }
 
@@ -60,10 +65,22 @@ struct OpenBatch {
 pub struct CommitPoint(pub u64);
 
 /// Whether a commit should start now, or the record may wait for a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
-    Now,
+    /// Nobody waits for it.
     Lazy,
+    /// A client waits that has nothing more to send. If a commit has only just started, the next may gather more such.
+    Soon,
+    Now,
+}
+
+/// How long records may wait for their commit to start.
+#[derive(Clone, Copy)]
+pub struct Delays {
+    /// From when they were appended.
+    pub lazy: Duration,
+    /// From the start of the commit before.
+    pub soon: Duration,
 }
 
 /// What the store can take.
@@ -115,7 +132,11 @@ impl Journal {
 
     /// Asks for everything appended so far to be committed now, and returns its last position.
     pub fn commit_now(&self) -> CommitPoint {
-        self.extend(Urgency::Now, |_| {})
+        self.request_commit(Urgency::Now)
+    }
+
+    pub fn request_commit(&self, urgency: Urgency) -> CommitPoint {
+        self.extend(urgency, |_| {})
     }
 
     /// All that is appended until the result is dropped goes into one commit. The caller may hold no lock but that on the
@@ -131,9 +152,9 @@ impl Journal {
         let after = open.batch.bytes.len();
         self.backlog.fetch_add((after - before) as u64, Relaxed);
         self.space.add_appended((after - before) as u64);
-        let urgent = after > 0 && (urgency == Urgency::Now || after > LAZY_BYTES);
-        let must_notify = (before == 0 && after > 0) || (urgent && !open.urgent);
-        open.urgent |= urgent;
+        let urgency = (after > 0).then_some(if after > MAX_WAITING_BYTES { Urgency::Now } else { urgency });
+        open.urgency = open.urgency.max(urgency);
+        let must_notify = open.notify_from.take_if(|least| Some(*least) <= urgency).is_some();
         let last = CommitPoint(open.first.0 + open.batch.span - 1);
         drop(open);
         if must_notify {
@@ -223,18 +244,34 @@ impl Journal {
         self.freed.load(Relaxed)
     }
 
-    /// Blocks the writer until a commit is due or for `timeout`, and returns whether one is. Lazy records wait for
-    /// `lazy_delay`, in case they can be part of another commit.
-    pub fn wait(&self, timeout: Duration, lazy_delay: Duration) -> bool {
-        let (mut open, end) = (self.open.lock(), Instant::now() + timeout);
+    /// Blocks the writer until a commit is due or for `timeout`, and returns whether one is.
+    ///
+    /// A notification costs two threads a system call each, so the writer asks for one only where it needs that.
+    pub fn wait(&self, timeout: Duration, delays: Delays) -> bool {
+        let (mut open, mut now) = (self.open.lock(), Instant::now());
+        let (end, mut empty_at) = (now + timeout, now);
+        let (soon, is_steady) = open.last_taken.map_or((now, false), |(at, gathered)| (at + delays.soon, gathered));
         loop {
-            let (now, is_pending) = (Instant::now(), !open.batch.is_empty());
-            let due = is_pending.then(|| *open.since.get_or_insert(now) + lazy_delay);
-            let is_due = due.is_some_and(|due| open.urgent || open.closed || due <= now);
+            let due = open.urgency.map(|urgency| match urgency {
+                Urgency::Lazy => *open.since.get_or_insert(empty_at) + delays.lazy,
+                Urgency::Soon => soon,
+                Urgency::Now => now,
+            });
+            let is_due = due.is_some_and(|due| open.closed || due <= now);
             if is_due || open.closed || end <= now {
                 return is_due;
             }
-            self.has_records.wait_until(&mut open, due.map_or(end, |due| due.min(end)));
+            let expected = (is_steady && now < soon).then_some(soon);
+            let until = due.into_iter().chain(expected).fold(end, Instant::min);
+            open.notify_from = Some(match due {
+                None if until > now + delays.lazy => Urgency::Lazy,
+                _ if until > soon => Urgency::Soon,
+                _ => Urgency::Now,
+            });
+            self.has_records.wait_until(&mut open, until);
+            let was_told_of_first = open.notify_from.take().is_none() && until > now + delays.lazy;
+            let (before, after) = (now, Instant::now());
+            (empty_at, now) = (if was_told_of_first { after } else { before }, after);
         }
     }
 
@@ -246,8 +283,11 @@ impl Journal {
         }
         let (mut batch, first) = (std::mem::take(&mut open.batch), open.first);
         open.first.0 += batch.span;
+        // The next is likely to be as large.
+        open.batch.bytes.reserve(batch.bytes.len().min(MAX_RESERVED) * 5 / 4);
         add_counts(&mut open.streamed, batch.streamed.iter().copied().enumerate());
-        (open.urgent, open.since) = (false, None);
+        open.last_taken = Some((Instant::now(), open.urgency == Some(Urgency::Soon)));
+        (open.urgency, open.since) = (None, None);
         drop((open, between_commits));
         batch.add_to_positions(first.0);
         Some(Commit { batch, first })
@@ -271,8 +311,10 @@ impl Journal {
 /// How long lazy records wait in a cluster, and in a store that is full, since they may free space.
 pub const SHORT_LAZY_DELAY: Duration = Duration::from_millis(100);
 
-/// How many bytes of lazy records may wait.
-const LAZY_BYTES: usize = 256 * 1024;
+const MAX_RESERVED: usize = 1024 * 1024;
+
+/// How many bytes of records may wait that are not of the first urgency.
+const MAX_WAITING_BYTES: usize = 256 * 1024;
 
 #[cfg(test)]
 mod tests {
@@ -288,6 +330,51 @@ mod tests {
     impl Wake for Count {
         fn wake(self: Arc<Self>) {
             self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    const HOUR: Duration = Duration::from_hours(1);
+
+    fn append(journal: &Journal, urgency: Urgency) {
+        journal.append(&Record::End { session: SessionId(1) }, urgency);
+    }
+
+    #[test]
+    fn records_are_gathered_only_behind_a_commit_and_until_one_is_urgent() {
+        let journal = Journal::new(Lsn(0), u64::MAX);
+        let is_due = |soon| journal.wait(Duration::ZERO, Delays { lazy: HOUR, soon });
+        append(&journal, Urgency::Lazy);
+        assert!(!is_due(Duration::ZERO));
+        append(&journal, Urgency::Soon);
+        assert!(is_due(HOUR), "nothing went before");
+        journal.take().unwrap();
+        append(&journal, Urgency::Soon);
+        assert_eq!((is_due(HOUR), is_due(Duration::ZERO)), (false, true));
+        journal.commit_now();
+        assert!(is_due(HOUR));
+    }
+
+    #[test]
+    fn the_writer_is_told_of_each_record_that_is_due_before_it_would_wake() {
+        use Urgency::{Lazy, Now, Soon};
+        let delays = |lazy, soon| Delays { lazy, soon };
+        let cases =
+            [(Now, delays(HOUR, HOUR)), (Soon, delays(HOUR, Duration::ZERO)), (Lazy, delays(Duration::ZERO, HOUR))];
+        for (urgency, delays) in cases {
+            for (committed, waiting) in [Lazy, Soon, Now].into_iter().flat_map(|it| [(it, None), (it, Some(Lazy))]) {
+                let journal = Journal::new(Lsn(0), u64::MAX);
+                append(&journal, committed);
+                journal.take().unwrap();
+                waiting.filter(|&it| it < urgency).inspect(|&it| append(&journal, it));
+                std::thread::scope(|scope| {
+                    let writer = scope.spawn(|| journal.wait(2 * HOUR, delays));
+                    while journal.open.lock().notify_from.is_none() {
+                        std::thread::yield_now();
+                    }
+                    append(&journal, urgency);
+                    assert!(writer.join().unwrap());
+                });
+            }
         }
     }
 

@@ -13,7 +13,7 @@ mod stream;
 
 pub use self::batch::{Batch, FRAME_HEADER, parse_header};
 pub use self::cluster::{ClusterOp, NodeId, Readers, Share};
-pub use self::commits::{Commit, CommitPoint, Health, Journal, SHORT_LAZY_DELAY, Urgency};
+pub use self::commits::{Commit, CommitPoint, Delays, Health, Journal, SHORT_LAZY_DELAY, Urgency};
 pub use self::fetch::{Fetch, Fetched, Wanted};
 pub use self::record::{
     Amount, DelayedRef, Description, DiscardedEntries, Lsn, QueueExpiry, Recipient, Record, RepeatGuard, Request,

@@ -101,7 +101,7 @@ impl LockedGroup<'_> {
         });
         let (online_reader, holds_up) = match choice {
             Choice::Give(index, mut member) => {
-                members.next = index + 1;
+                members.next = members.runs.next_after(index, members.online.len(), turn.now);
                 leave(waiting);
                 let options = members.online[index].options.delivery_options(published.qos, published.retain);
                 let source = MessageSource::Shared { group: group.id, lsn, has_durable_members: members.durable > 0 };
@@ -152,7 +152,7 @@ impl LockedGroup<'_> {
         if let Choice::Give(index, mut member) = choice {
             let options = members.online[index].options.delivery_options(published.qos, published.retain);
             member.send(routed, &options, MessageSource::Memory, turn);
-            members.next = index + 1;
+            members.next = members.runs.next_after(index, members.online.len(), turn.now);
             return;
         }
         drop(choice);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::runs::Runs;
 use crate::broker::journal::SessionId;
 use crate::broker::session::Session;
 use crate::broker::turn::Turn;
@@ -15,6 +16,7 @@ pub(super) struct Members {
     offline: BTreeMap<SessionId, Member>,
     /// Whose turn it is, among those that are online.
     pub next: usize,
+    pub runs: Runs,
     /// How many subscribed above QoS 0, and how many of those are durable.
     pub above_qos_0: usize,
     pub durable: usize,

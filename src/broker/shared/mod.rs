@@ -10,6 +10,7 @@ mod group;
 mod handing_out;
 mod members;
 mod returning;
+mod runs;
 mod set_aside;
 
 pub use self::choice::{Choice, Ineligible, choose};

@@ -9,6 +9,7 @@ mod hello;
 #[cfg(feature = "openssl")]
 mod openssl;
 mod psk;
+mod records;
 mod server;
 mod server_name;
 mod stream;

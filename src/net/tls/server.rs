@@ -7,12 +7,11 @@ use std::time::SystemTime;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{Acceptor, ClientHello, NoClientAuth, ResolvesServerCert, ServerSessionMemoryCache};
+use rustls::server::{ClientHello, NoClientAuth, ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::sign::CertifiedKey;
 use rustls::{HandshakeKind, ServerConfig};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::Semaphore;
-use tokio_rustls::LazyConfigAcceptor;
 
 use super::error::TlsError;
 use super::files::{PemReader, Revision, TlsFileError, Validity, ValidityWarning, validity_of_pair};
@@ -21,6 +20,7 @@ use super::hello::{Hello, LARGEST_RECORD, RECORD_HEADER};
 #[cfg(feature = "openssl")]
 use super::openssl::{self, OpenSslServer, Proof};
 use super::psk::PreSharedKeys;
+use super::records::RustlsStream;
 use super::server_name;
 use super::stream::TlsStream;
 use super::tickets::{TicketSecret, Ticketer};
@@ -176,23 +176,29 @@ impl TlsServer {
         stream: Rewind<S>,
         config: Arc<ServerConfig>,
     ) -> Accepted<S> {
-        let request = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
-        let permit = self.signing.acquire().await;
-        let (is_limited, mut flight) = (config.max_fragment_size.is_some(), Vec::new());
-        let mut handshake = request.into_stream_with(config, |connection| {
-            while is_limited && connection.write_tls(&mut flight).is_ok_and(|count| count > 0) {}
-        });
-        tokio::task::yield_now().await;
-        drop(permit);
-        if let Some(socket) = handshake.get_mut() {
-            socket.write_all(&with_whole_messages(&flight)).await?;
+        let is_limited = config.max_fragment_size.is_some();
+        let mut stream = Box::new(RustlsStream::new(stream, config)?);
+        while stream.connection.is_handshaking() {
+            stream.receive_handshake().await?;
+            // The answer to ClientHello has the signature.
+            let is_hello = stream.connection.protocol_version().is_none();
+            let permit = if is_hello { Some(self.signing.acquire().await) } else { None };
+            stream.process_received(&mut ReadBuf::new(&mut []));
+            if is_hello && is_limited {
+                stream.unsent = with_whole_messages(&stream.unsent)[..].into();
+            }
+            if is_hello {
+                tokio::task::yield_now().await;
+            }
+            drop(permit);
+            let sent = stream.flush().await;
+            stream.check().and(sent)?;
         }
-        let stream = handshake.await?;
-        let (_, session) = stream.get_ref();
+        let session = &stream.connection;
         let (chain, is_resumed) =
             (session.peer_certificates().unwrap_or_default(), session.handshake_kind() == Some(HandshakeKind::Resumed));
         let certificate = self.verifier.as_ref().map(|verifier| verifier.admit(chain, is_resumed)).transpose()?;
-        Ok((TlsStream::Rustls(Box::new(stream)), certificate))
+        Ok((TlsStream::Rustls(stream), certificate))
     }
 
     #[cfg(feature = "openssl")]

@@ -6,13 +6,14 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::records::RustlsStream;
 use crate::base::tls_error;
 use crate::net::socket::Socket;
 use crate::net::transport::{Unread, forward_writes};
 
 /// Boxed, as the library's state would be copied into every future that holds the stream.
 pub enum TlsStream<S> {
-    Rustls(Box<tokio_rustls::server::TlsStream<S>>),
+    Rustls(Box<RustlsStream<S>>),
     #[cfg(feature = "openssl")]
     OpenSsl(Box<super::openssl::OpenSslStream<S>>),
 }
@@ -20,7 +21,7 @@ pub enum TlsStream<S> {
 impl<S: AsMut<Socket>> AsMut<Socket> for TlsStream<S> {
     fn as_mut(&mut self) -> &mut Socket {
         match self {
-            Self::Rustls(stream) => stream.get_mut().0.as_mut(),
+            Self::Rustls(stream) => stream.stream.as_mut(),
             #[cfg(feature = "openssl")]
             Self::OpenSsl(stream) => stream.stream.get_mut().as_mut(),
         }
@@ -30,7 +31,7 @@ impl<S: AsMut<Socket>> AsMut<Socket> for TlsStream<S> {
 impl<S: Unread> Unread for TlsStream<S> {
     fn has_unread(&self) -> bool {
         match self {
-            Self::Rustls(stream) => stream.get_ref().0.has_unread(),
+            Self::Rustls(stream) => stream.stream.has_unread(),
             #[cfg(feature = "openssl")]
             Self::OpenSsl(stream) => stream.stream.get_ref().has_unread(),
         }

@@ -26,7 +26,7 @@ use super::replica::{Replica, SnapshotInfo};
 use super::setup::ClusterSetup;
 use crate::auth::directory::Contents;
 use crate::base::{Clock, RuntimeThread};
-use crate::broker::journal::{Fetch, SHORT_LAZY_DELAY};
+use crate::broker::journal::{Delays, Fetch, SHORT_LAZY_DELAY};
 use crate::broker::state::BrokerState;
 use crate::config::{Limits, Storage};
 
@@ -169,7 +169,8 @@ async fn relay(node: Arc<Node>, mut is_leaving: watch::Receiver<bool>) {
 fn write(runtime: &Runtime, (node, mut is_over): (Arc<Node>, watch::Receiver<bool>), done: Sender<()>) {
     let (journal, mut log_writer) =
         (node.journal(), LogWriter::new(node.log.clone(), node.id, &node.broker.env.settings.storage));
-    while journal.wait(Duration::from_secs(1), SHORT_LAZY_DELAY) || !(journal.is_closed() && journal.is_empty()) {
+    let delays = Delays { lazy: SHORT_LAZY_DELAY, soon: Duration::ZERO };
+    while journal.wait(Duration::from_secs(1), delays) || !(journal.is_closed() && journal.is_empty()) {
         let Some(commit) = journal.take() else { continue };
         let pending = PendingCommit::of(&commit.batch, &node.state.lock(), node.id);
         node.count_commit(commit.batch.bytes.len() as u64);

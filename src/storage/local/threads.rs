@@ -22,7 +22,7 @@ use super::store::Store;
 use super::streams::ReadRequests;
 use super::writer::{POLL_INTERVAL, Writer};
 use crate::base::{Clock, Timestamp, lower_thread_priority};
-use crate::broker::journal::{Commit, Fetch, Fetched, Health, Journal, Page, SHORT_LAZY_DELAY, StreamRead};
+use crate::broker::journal::{Commit, Delays, Fetch, Fetched, Health, Journal, Page, SHORT_LAZY_DELAY, StreamRead};
 use crate::broker::retained::Retained;
 use crate::observe::Meters;
 
@@ -117,7 +117,8 @@ fn run_writer(
             is_due = true;
         } else {
             let is_ready = journal.health() == Health::Ready;
-            is_due = journal.wait(timeout, if is_ready { sync_interval } else { sync_interval.min(SHORT_LAZY_DELAY) });
+            let lazy = if is_ready { sync_interval } else { sync_interval.min(SHORT_LAZY_DELAY) };
+            is_due = journal.wait(timeout, Delays { lazy, soon: GATHERING });
         }
     }
 }
@@ -187,6 +188,10 @@ fn spawn(
 
 /// A failed send is no fault: the broker is stopping then, and what it has appended must still reach the disk.
 type Events = UnboundedSender<Event>;
+
+/// How long a commit gathers the messages of devices that publish now and then. Each commit costs a sync and two changes of
+/// thread, and a subscriber gets all its messages of one commit in one write.
+const GATHERING: Duration = Duration::from_millis(5);
 
 /// How long an archive with nothing to do waits before it looks again.
 const IDLE: Duration = Duration::from_millis(100);

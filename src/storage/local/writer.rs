@@ -145,6 +145,8 @@ impl Writer {
         } else {
             frame::encode(self.log.salt, Marker::LABEL, &marker, &mut head);
         }
+        let (copied, frames) = frames.split_at(if frames.len() <= MAX_COPIED { frames.len() } else { 0 });
+        head.extend_from_slice(copied);
         let mut offset = self.end.offset;
         for part in [&head, frames].into_iter().filter(|part| !part.is_empty()) {
             if let Err(error) = self.log.write(offset, part) {
@@ -295,6 +297,8 @@ impl Writer {
     }
 }
 
+/// Up to this size, copying a commit behind its marker costs less than a second write.
+const MAX_COPIED: usize = 32 * 1024;
 /// How often `buffered` durability syncs, which is about what a power cut can cost.
 const BUFFERED_SYNC: Duration = Duration::from_secs(1);
 /// How long after the last commit a marker is written for it.
