@@ -3,13 +3,14 @@
 //! Waking a task from another thread costs a system call each time. So wakers are collected, and those for another
 //! worker go to it as one list, with one notification.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::task::yield_now;
 
 /// A task's waker and the worker that runs it.
 #[derive(Clone, Debug)]
@@ -85,11 +86,26 @@ impl WakeQueue {
     }
 }
 
-/// Has a task that cut its turn short run again, but only once its worker has looked at the sockets. A plain wake-up
-/// would let it take hundreds of turns first.
+/// Has a task that cut its turn short run again, but only once its worker has served the sockets that are waiting. A plain
+/// wake-up would let it take hundreds of turns first.
 pub fn reschedule(cx: &mut Context<'_>) {
-    _ = pin!(tokio::task::yield_now()).poll(cx);
+    if this_worker() == usize::MAX {
+        _ = pin!(yield_now()).poll(cx);
+        return;
+    }
+    if RESCHEDULED.with_borrow(Vec::is_empty) {
+        tokio::spawn(async {
+            for _ in 0..LOOKS_BETWEEN_LONG_TURNS {
+                yield_now().await;
+            }
+            RESCHEDULED.take().into_iter().for_each(Waker::wake);
+        });
+    }
+    RESCHEDULED.with_borrow_mut(|wakers| wakers.push(cx.waker().clone()));
 }
+
+/// A look at the sockets takes only a few of those that are ready, and costs a microsecond if none is.
+const LOOKS_BETWEEN_LONG_TURNS: usize = 16;
 
 /// Declares this thread to be the worker with this index.
 pub fn become_worker(index: usize) {
@@ -104,6 +120,7 @@ pub fn this_worker() -> usize {
 
 thread_local! {
     static THIS_WORKER: Cell<usize> = const { Cell::new(usize::MAX) };
+    static RESCHEDULED: RefCell<Vec<Waker>> = const { RefCell::new(Vec::new()) };
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ pub struct Turn<'a> {
     pub taps: Option<&'a Taps>,
     /// That of the last message which it has taken for later.
     pub delayed_id: Option<u64>,
-    /// That of the staged records which somebody waits for.
+    /// The urgency of the staged records that somebody waits for.
     pub urgency: Urgency,
     /// Records that go to the journal by the end of the turn.
     pub staged: Batch,
@@ -90,7 +90,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Whether the store has room for `size` more bytes that a client can be told to send again later.
-    #[inline]
+    #[inline(always)]
     pub fn store_has_room(&self, size: usize) -> bool {
         let staged = self.staged.bytes.len() as u64;
         self.journal()

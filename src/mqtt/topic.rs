@@ -9,7 +9,7 @@ use std::borrow::Cow;
 pub struct TopicName<'a>(&'a [u8]);
 
 impl<'a> TopicName<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
         if !is_plain_ascii(bytes) {
             let text = check_text(bytes)?;

@@ -136,6 +136,7 @@ pub async fn write_and_close(mut stream: impl AsyncRead + AsyncWrite + Unpin, by
     timeout(LINGER, finish).await.ok();
 }
 
+/// Stands in for the timer's deadline, since a field of its own would make the task too large.
 const BEFORE_FIRST_TURN: Timestamp = Timestamp(0);
 
 /// How long a closing connection has to take its last bytes.
@@ -143,7 +144,9 @@ const LINGER: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::ReadBuf;
+    use std::task::Waker;
+
+    use tokio::io::{Join, ReadBuf, Sink, join, sink};
 
     use super::*;
     use crate::auth::{ListenerPolicies, Principal};
@@ -152,7 +155,7 @@ mod tests {
     use crate::broker::backend::Backend;
     use crate::broker::connection::Handshake;
     use crate::broker::journal::Fetch;
-    use crate::broker::state::Core;
+    use crate::broker::state::{BrokerState, Core};
     use crate::config::Config;
     use crate::net::transport::Unread;
 
@@ -164,18 +167,57 @@ mod tests {
         }
     }
 
-    struct Buggy;
+    /// Its reads are pending, or else panic.
+    struct Stream {
+        is_buggy: bool,
+        has_unread: bool,
+    }
 
-    impl AsyncRead for Buggy {
+    impl AsyncRead for Stream {
         fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, _: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-            panic!("on purpose")
+            assert!(!self.is_buggy, "on purpose");
+            Poll::Pending
         }
     }
 
-    impl Unread for tokio::io::Join<Buggy, tokio::io::Sink> {
+    impl Unread for Join<Stream, Sink> {
         fn has_unread(&self) -> bool {
-            false
+            self.reader().has_unread
         }
+    }
+
+    /// A broker, a client of it with a retained Will and a Keep Alive of 10 s, and what lets the manager work.
+    async fn connect() -> (Arc<BrokerState>, Connection, impl FnMut()) {
+        let (config, now, backend) = (Config::default(), Timestamp(0), Arc::new(NoStore));
+        let core = Core::new(
+            &config,
+            (ListenerPolicies::default(), &Default::default()),
+            Budget::new(u64::MAX),
+            Vec::new(),
+            (backend, None),
+        );
+        let Core { broker, mut manager, mut commands } = core;
+        let managed = broker.clone();
+        let mut manage = move || manager.handle(|| commands.try_recv().ok(), &managed.router, &mut managed.turn(now));
+        let mut handshake = Handshake::default();
+        let connect = b"\x10\x13\0\x04MQTT\x04\x26\0\x0a\0\x01c\0\x01w\0\x01x";
+        let request = handshake.receive(connect, &broker, now).unwrap().unwrap();
+        let answer = request.attach(Principal::internal("test"), &broker);
+        manage();
+        let client = handshake.complete(request, answer.await.unwrap().ok().unwrap(), now);
+        (broker, client, manage)
+    }
+
+    #[tokio::test]
+    async fn a_client_whose_packet_waits_in_the_kernel_is_not_taken_for_silent() {
+        let (broker, client, _manage) = connect().await;
+        let mut driver = Driver::new(client);
+        let mut turn = |at, has_unread| {
+            let stream = &mut join(Stream { is_buggy: false, has_unread }, sink());
+            driver.take_turn(stream, &mut Context::from_waker(Waker::noop()), &broker, Timestamp(at))
+        };
+        assert_eq!((turn(0, false).unwrap(), turn(20_000, true).unwrap()), (Timestamp(15_000), Timestamp(35_000)));
+        assert!(matches!(turn(35_001, false), Err(Close::KeepAlive(10))));
     }
 
     /// Tokio adds 104 bytes. Past 512, the alignment of a task makes it take 768.
@@ -186,25 +228,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_in_a_transport_ends_its_connection_alone_and_publishes_the_will() {
-        let (config, now, backend) = (Config::default(), Timestamp(0), Arc::new(NoStore));
-        let core = Core::new(
-            &config,
-            (ListenerPolicies::default(), &Default::default()),
-            Budget::new(u64::MAX),
-            Vec::new(),
-            (backend, None),
-        );
-        let Core { broker, mut manager, mut commands } = core;
-        let mut manage = || manager.handle(|| commands.try_recv().ok(), &broker.router, &mut broker.turn(now));
-        let mut handshake = Handshake::default();
-        let connect = b"\x10\x13\0\x04MQTT\x04\x26\0\0\0\x01c\0\x01w\0\x01x";
-        let request = handshake.receive(connect, &broker, now).unwrap().unwrap();
-        let answer = request.attach(Principal::internal("test"), &broker);
-        manage();
-        let client = handshake.complete(request, answer.await.unwrap().ok().unwrap(), now);
-
-        let network = Network::new(broker.clone(), Clock::starting_at(now));
-        let task = tokio::spawn(ConnectionTask::new(tokio::io::join(Buggy, tokio::io::sink()), client, network).run());
+        let (broker, client, mut manage) = connect().await;
+        let network = Network::new(broker.clone(), Clock::starting_at(Timestamp(0)));
+        let stream = join(Stream { is_buggy: true, has_unread: false }, sink());
+        let task = tokio::spawn(ConnectionTask::new(stream, client, network).run());
         task.await.expect("the panic goes no further");
         manage();
         assert!(broker.router.retained.read().get(b"w").is_some());

@@ -169,6 +169,8 @@ impl Driver {
             if Pin::new(&mut *stream).poll_read(cx, &mut buffer)?.is_pending() {
                 if self.connection.is_draining() && !stream.has_unread() {
                     self.connection.note_drained()?;
+                } else if self.connection.is_silent_for_too_long(turn.now) && stream.has_unread() {
+                    self.connection.note_unread(turn.now);
                 }
                 break;
             } else if buffer.filled().is_empty() {

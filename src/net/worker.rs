@@ -81,3 +81,39 @@ const EVENT_INTERVAL: u32 = 256;
 /// in the kernel. An acknowledgement then follows its message while the socket is in the processor's cache, and before TCP
 /// sends a packet of its own.
 const SOCKETS_PER_LOOK: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::task::Poll;
+
+    use tokio::net::UnixStream;
+
+    use super::*;
+    use crate::base::reschedule;
+
+    #[tokio::test]
+    async fn a_task_with_long_turns_waits_for_more_sockets_than_one_look_takes() {
+        const SOCKETS: usize = 4 * SOCKETS_PER_LOOK;
+        let workers = Workers::start(&[Arc::default()]).unwrap();
+        let long_turns = workers.pool().first().spawn(async {
+            let (served, mut writers) = (Arc::new(AtomicUsize::new(0)), Vec::new());
+            for _ in 0..SOCKETS {
+                let ((reader, writer), served) = (UnixStream::pair().unwrap(), served.clone());
+                tokio::spawn(async move { reader.readable().await.map(|()| served.fetch_add(1, Relaxed)) });
+                writers.push(writer.into_std().unwrap());
+            }
+            let mut writers = Some(writers);
+            poll_fn(|cx| match writers.take() {
+                Some(closed) => {
+                    drop(closed);
+                    reschedule(cx);
+                    Poll::Pending
+                }
+                None => Poll::Ready(served.load(Relaxed)),
+            })
+            .await
+        });
+        assert_eq!(long_turns.await.unwrap(), SOCKETS);
+    }
+}

@@ -415,7 +415,8 @@ struct Seen<'a> {
 /// A turn ends after this much work, so that a wide fan-out cannot keep its worker from other connections.
 const WORK_PER_TURN: usize = 65_536;
 
-/// A client that has been silent for so long is not one whose next message waits for the last one's acknowledgement.
+/// A client that sends again within this time may have been waiting for its acknowledgement, so a commit that gathers would
+/// slow it down. It is several times as long as a commit gathers.
 const QUIET: Duration = Duration::from_millis(40);
 
 /// After this, PINGRESP passes the acknowledgements before it, or the client would take the broker for dead.

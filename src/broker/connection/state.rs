@@ -106,6 +106,15 @@ impl Connection {
         self.closing().filter(|_| self.input.is_open()).map_or(Ok(()), |eviction| Err(eviction.clone().into()))
     }
 
+    pub fn is_silent_for_too_long(&self, now: Timestamp) -> bool {
+        self.input.silence_deadline() < now
+    }
+
+    /// The peer has sent something that a busy worker has yet to read.
+    pub fn note_unread(&mut self, now: Timestamp) {
+        self.input.last_packet = now;
+    }
+
     pub(super) fn closing(&self) -> Option<&Eviction> {
         self.slow_path.as_ref()?.closing.as_ref().map(|(eviction, _)| eviction)
     }

@@ -94,7 +94,7 @@ impl Connection {
     fn check_time(&self, now: Timestamp) -> Result<(), Close> {
         if matches!(&self.peer, PeerState::Client(client) if client.token_expires() < now) {
             Err(Close::TokenExpired)
-        } else if self.input.silence_deadline() < now {
+        } else if self.is_silent_for_too_long(now) {
             Err(Close::KeepAlive(self.input.keep_alive))
         } else {
             Ok(())

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::batch::add_counts;
+use super::cadence::Cadence;
 use super::record::Lsn;
 use super::space::SpaceLimits;
 use super::{Batch, Record, StreamId};
@@ -48,14 +49,13 @@ struct OpenBatch {
     first: Lsn,
     /// The sums of [`Batch::streamed`] over the batches before it.
     streamed: Vec<u64>,
-    /// Its first record is no older than this.
+    /// From when the delay of lazy records counts.
     since: Option<Instant>,
-    /// That of its most urgent record.
+    /// The urgency of its most urgent record.
     urgency: Option<Urgency>,
     /// While the writer waits, the least urgency for which it would otherwise wake too late.
     notify_from: Option<Urgency>,
-    /// When the batch before it was taken, and whether records had been gathered for that.
-    last_taken: Option<(Instant, bool)>,
+    cadence: Cadence,
     closed: bool,
 }
 
@@ -64,12 +64,12 @@ struct OpenBatch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CommitPoint(pub u64);
 
-/// Whether a commit should start now, or the record may wait for a later one.
+/// How soon the commit of a record is to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     /// Nobody waits for it.
     Lazy,
-    /// A client waits that has nothing more to send. If a commit has only just started, the next may gather more such.
+    /// A client waits that has nothing more to send. Under steady load, the commit gathers more such first.
     Soon,
     Now,
 }
@@ -249,29 +249,34 @@ impl Journal {
     /// A notification costs two threads a system call each, so the writer asks for one only where it needs that.
     pub fn wait(&self, timeout: Duration, delays: Delays) -> bool {
         let (mut open, mut now) = (self.open.lock(), Instant::now());
-        let (end, mut empty_at) = (now + timeout, now);
-        let (soon, is_steady) = open.last_taken.map_or((now, false), |(at, gathered)| (at + delays.soon, gathered));
+        let (end, mut earliest_record) = (now + timeout, now);
+        let gathers_until = open.cadence.gathers_until(delays.soon).unwrap_or(now);
         loop {
-            let due = open.urgency.map(|urgency| match urgency {
-                Urgency::Lazy => *open.since.get_or_insert(empty_at) + delays.lazy,
-                Urgency::Soon => soon,
-                Urgency::Now => now,
+            let due = open.urgency.map(|urgency| {
+                let lazy = *open.since.get_or_insert(earliest_record) + delays.lazy;
+                match urgency {
+                    Urgency::Lazy => lazy,
+                    Urgency::Soon => lazy.min(gathers_until),
+                    Urgency::Now => now,
+                }
             });
             let is_due = due.is_some_and(|due| open.closed || due <= now);
             if is_due || open.closed || end <= now {
                 return is_due;
             }
-            let expected = (is_steady && now < soon).then_some(soon);
+            let expected = (open.cadence.was_gathered() && now < gathers_until).then_some(gathers_until);
             let until = due.into_iter().chain(expected).fold(end, Instant::min);
-            open.notify_from = Some(match due {
-                None if until > now + delays.lazy => Urgency::Lazy,
-                _ if until > soon => Urgency::Soon,
-                _ => Urgency::Now,
+            let hears_of_all = due.is_none() && until > now + delays.lazy;
+            open.notify_from = Some(match hears_of_all {
+                true => Urgency::Lazy,
+                false if until > gathers_until => Urgency::Soon,
+                false => Urgency::Now,
             });
             self.has_records.wait_until(&mut open, until);
-            let was_told_of_first = open.notify_from.take().is_none() && until > now + delays.lazy;
-            let (before, after) = (now, Instant::now());
-            (empty_at, now) = (if was_told_of_first { after } else { before }, after);
+            open.notify_from = None;
+            // A record that the writer was not told of may be as old as its sleep.
+            let fell_asleep = std::mem::replace(&mut now, Instant::now());
+            earliest_record = if hears_of_all { now } else { fell_asleep };
         }
     }
 
@@ -283,11 +288,11 @@ impl Journal {
         }
         let (mut batch, first) = (std::mem::take(&mut open.batch), open.first);
         open.first.0 += batch.span;
-        // The next is likely to be as large.
         open.batch.bytes.reserve(batch.bytes.len().min(MAX_RESERVED) * 5 / 4);
         add_counts(&mut open.streamed, batch.streamed.iter().copied().enumerate());
-        open.last_taken = Some((Instant::now(), open.urgency == Some(Urgency::Soon)));
-        (open.urgency, open.since) = (None, None);
+        let urgency = open.urgency.take().unwrap_or(Urgency::Lazy);
+        open.cadence.note_commit(Instant::now(), urgency);
+        open.since = None;
         drop((open, between_commits));
         batch.add_to_positions(first.0);
         Some(Commit { batch, first })
@@ -311,9 +316,10 @@ impl Journal {
 /// How long lazy records wait in a cluster, and in a store that is full, since they may free space.
 pub const SHORT_LAZY_DELAY: Duration = Duration::from_millis(100);
 
+/// Up to this size, a batch starts with room for as much as the one before.
 const MAX_RESERVED: usize = 1024 * 1024;
 
-/// How many bytes of records may wait that are not of the first urgency.
+/// With more bytes than this, a commit starts at once.
 const MAX_WAITING_BYTES: usize = 256 * 1024;
 
 #[cfg(test)]
@@ -339,16 +345,20 @@ mod tests {
         journal.append(&Record::End { session: SessionId(1) }, urgency);
     }
 
+    fn make_steady(journal: &Journal, urgency: Urgency) {
+        let now = Instant::now();
+        (0..100).for_each(|_| journal.open.lock().cadence.note_commit(now, urgency));
+    }
+
     #[test]
-    fn records_are_gathered_only_behind_a_commit_and_until_one_is_urgent() {
+    fn records_are_gathered_only_under_steady_load_and_until_one_is_urgent() {
         let journal = Journal::new(Lsn(0), u64::MAX);
         let is_due = |soon| journal.wait(Duration::ZERO, Delays { lazy: HOUR, soon });
         append(&journal, Urgency::Lazy);
         assert!(!is_due(Duration::ZERO));
         append(&journal, Urgency::Soon);
         assert!(is_due(HOUR), "nothing went before");
-        journal.take().unwrap();
-        append(&journal, Urgency::Soon);
+        make_steady(&journal, Urgency::Soon);
         assert_eq!((is_due(HOUR), is_due(Duration::ZERO)), (false, true));
         journal.commit_now();
         assert!(is_due(HOUR));
@@ -363,8 +373,7 @@ mod tests {
         for (urgency, delays) in cases {
             for (committed, waiting) in [Lazy, Soon, Now].into_iter().flat_map(|it| [(it, None), (it, Some(Lazy))]) {
                 let journal = Journal::new(Lsn(0), u64::MAX);
-                append(&journal, committed);
-                journal.take().unwrap();
+                make_steady(&journal, committed);
                 waiting.filter(|&it| it < urgency).inspect(|&it| append(&journal, it));
                 std::thread::scope(|scope| {
                     let writer = scope.spawn(|| journal.wait(2 * HOUR, delays));

@@ -3,6 +3,7 @@
 //! Nothing here touches a disk. The back end's writer takes what has gathered, and announces it once it is safe.
 
 mod batch;
+mod cadence;
 mod cluster;
 mod commits;
 mod fetch;

@@ -186,7 +186,7 @@ pub(super) fn deliver_burst(burst: &mut Burst, route: &Route<'_>, publisher: &Se
 }
 
 /// Works out the one copy that a session gets for all of its `matched` subscriptions, and says whether it gets any.
-#[inline]
+#[inline(always)]
 pub(super) fn merge_options(
     merged: &mut DeliveryOptions,
     matched: &[&Subscriber],

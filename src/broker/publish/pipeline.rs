@@ -99,7 +99,7 @@ impl<'t, 'r> Pipeline<'t, 'r> {
     }
 
     /// The fast path, for a message that none of the later stages would touch.
-    #[inline]
+    #[inline(always)]
     fn add_to_burst(&mut self, message: &MessageRef<'_>, turn: &mut Turn<'_>) -> Published {
         self.burst.push(message);
         turn.work += self.route.recipient_count();

@@ -89,6 +89,7 @@ impl LockedGroup<'_> {
             self.discard().message(Discard::Expired, &routed.message, published, turn);
             return true;
         }
+        let mut all_may_read = true;
         let choice = choose(members.rotation(), |index| {
             turn.work += 1;
             let member = &members.online[index];
@@ -97,8 +98,12 @@ impl LockedGroup<'_> {
             let has_room = locked.has_room_or_calls_back(group.id, member.options.qos.min(published.qos))
                 && waiting.set_aside.front(Some(member.id)).is_none();
             let may_read = locked.may_read(topic);
+            all_may_read &= may_read;
             if has_room && may_read { Ok(locked) } else { Err(Ineligible { has_room, may_read }) }
         });
+        if !all_may_read {
+            members.runs.suspend();
+        }
         let (online_reader, holds_up) = match choice {
             Choice::Give(index, mut member) => {
                 members.next = members.runs.next_after(index, members.online.len(), turn.now);
@@ -143,12 +148,17 @@ impl LockedGroup<'_> {
         turn: &mut Turn<'_>,
     ) {
         let (topic, members) = (routed.message.topic(), &mut self.state.members);
+        let mut all_may_read = true;
         let choice = choose(members.rotation(), |index| {
             turn.work += 1;
             let locked = members.online[index].session.lock();
             let (has_room, may_read) = (locked.has_room_for_shared(QoS::AtMostOnce), locked.may_read(topic));
+            all_may_read &= may_read;
             if has_room && may_read { Ok(locked) } else { Err(Ineligible { has_room, may_read }) }
         });
+        if !all_may_read {
+            members.runs.suspend();
+        }
         if let Choice::Give(index, mut member) = choice {
             let options = members.online[index].options.delivery_options(published.qos, published.retain);
             member.send(routed, &options, MessageSource::Memory, turn);

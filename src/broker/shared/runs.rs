@@ -32,6 +32,12 @@ impl Runs {
         self.current = if given < self.length { (index, given) } else { (index + 1, 0) };
         self.current.0
     }
+
+    /// For a member that may not read a message. That would cut its run short, and it would get far less than its share.
+    #[cold]
+    pub fn suspend(&mut self) {
+        (self.period.1, self.length) = (0, 1);
+    }
 }
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -57,5 +63,20 @@ mod tests {
         assert_eq!(longest(runs, 40, 4000..5000), 20);
         assert_eq!(longest(runs, 1000, 5000..5300), 64);
         assert_eq!(longest(runs, 100, 6000..6001), 1, "after a pause");
+    }
+
+    #[test]
+    fn a_member_that_may_read_only_some_of_the_messages_keeps_its_share() {
+        let (mut runs, mut next, mut counts) = (Runs::default(), 0, [0; 2]);
+        for number in 0..100_000 {
+            let mut index = next % 2;
+            if index == 1 && number % 3 == 0 {
+                runs.suspend();
+                index = 0;
+            }
+            counts[index] += 1;
+            next = runs.next_after(index, 2, Timestamp(1000 + number / 100));
+        }
+        assert!(counts[1] > 33_000, "{counts:?}");
     }
 }

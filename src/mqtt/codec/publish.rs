@@ -11,7 +11,10 @@ use crate::mqtt::message::{DeliveryOptions, MessageRef, PacketId, QoS};
 use crate::mqtt::topic::{TopicError, TopicName};
 
 /// A PUBLISH from a client.
+///
+/// In the compiler's own order of fields, one load spans `id` and two bytes that were stored apart, which stalls the processor.
 #[derive(Debug, PartialEq)]
+#[repr(C)]
 pub struct Publish<'a> {
     pub qos: QoS,
     pub retain: bool,

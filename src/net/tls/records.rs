@@ -42,10 +42,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RustlsStream<S> {
     pub fn process_received(&mut self, buffer: &mut ReadBuf<'_>) {
         let mut received = std::mem::take(&mut self.received);
         let used = self.process(&mut received, buffer);
-        if used < received.len() {
-            received.drain(..used);
-            self.received = received;
-        }
+        self.received = if used == 0 { received } else { received[used..].to_vec() };
     }
 
     /// Fails once rustls has.
@@ -167,8 +164,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for RustlsStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.poll_send(cx))?;
         let taken = &bytes[..bytes.len().min(MAX_WRITE)];
-        self.queue_encrypted(|traffic, out| traffic.encrypt(taken, out))?;
+        let queued = self.queue_encrypted(|traffic, out| traffic.encrypt(taken, out));
+        if queued.is_err() {
+            // When the keys of TLS 1.2 are used up, rustls has `close_notify` to send.
+            self.process_received(&mut ReadBuf::new(&mut []));
+        }
         _ = self.poll_send(cx)?;
+        queued?;
         Poll::Ready(Ok(taken.len()))
     }
 
@@ -242,9 +244,14 @@ mod tests {
         let (chain, key) = (vec![own.cert.der().clone()], PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into()));
         let mut roots = RootCertStore::empty();
         roots.add(chain[0].clone()).unwrap();
-        let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]).unwrap();
+        let mut config = builder.with_no_client_auth().with_single_cert(chain, key).unwrap();
         config.send_tls13_tickets = 0;
-        let client = ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(roots);
+        let client = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
         let (connector, (near, far)) = (TlsConnector::from(Arc::new(client.with_no_client_auth())), duplex(room));
         let mut server = RustlsStream::new(far, config.into()).unwrap();
         let accept = async {

@@ -180,7 +180,7 @@ impl TlsServer {
         let mut stream = Box::new(RustlsStream::new(stream, config)?);
         while stream.connection.is_handshaking() {
             stream.receive_handshake().await?;
-            // The answer to ClientHello has the signature.
+            // The answer to ClientHello has the signature, unless it asks for another.
             let is_hello = stream.connection.protocol_version().is_none();
             let permit = if is_hello { Some(self.signing.acquire().await) } else { None };
             stream.process_received(&mut ReadBuf::new(&mut []));
