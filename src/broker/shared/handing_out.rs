@@ -90,7 +90,7 @@ impl LockedGroup<'_> {
             return true;
         }
         let mut all_may_read = true;
-        let choice = choose(members.rotation(), |index| {
+        let mut choice = choose(members.rotation(), |index| {
             turn.work += 1;
             let member = &members.online[index];
             let mut locked = member.session.lock();
@@ -101,16 +101,14 @@ impl LockedGroup<'_> {
             all_may_read &= may_read;
             if has_room && may_read { Ok(locked) } else { Err(Ineligible { has_room, may_read }) }
         });
-        if !all_may_read {
-            members.runs.suspend();
-        }
         let (online_reader, holds_up) = match choice {
-            Choice::Give(index, mut member) => {
-                members.next = members.runs.next_after(index, members.online.len(), turn.now);
+            Choice::Give(index, ref mut member) => {
                 leave(waiting);
                 let options = members.online[index].options.delivery_options(published.qos, published.retain);
                 let source = MessageSource::Shared { group: group.id, lsn, has_durable_members: members.durable > 0 };
-                give(&mut member, routed, &options, source, waiting, turn);
+                give(member, routed, &options, source, waiting, turn);
+                drop(choice);
+                members.note_given(index, all_may_read, turn.now);
                 return true;
             }
             Choice::Wait { reader } => (reader, false),
@@ -149,21 +147,18 @@ impl LockedGroup<'_> {
     ) {
         let (topic, members) = (routed.message.topic(), &mut self.state.members);
         let mut all_may_read = true;
-        let choice = choose(members.rotation(), |index| {
+        let mut choice = choose(members.rotation(), |index| {
             turn.work += 1;
             let locked = members.online[index].session.lock();
             let (has_room, may_read) = (locked.has_room_for_shared(QoS::AtMostOnce), locked.may_read(topic));
             all_may_read &= may_read;
             if has_room && may_read { Ok(locked) } else { Err(Ineligible { has_room, may_read }) }
         });
-        if !all_may_read {
-            members.runs.suspend();
-        }
-        if let Choice::Give(index, mut member) = choice {
+        if let Choice::Give(index, ref mut member) = choice {
             let options = members.online[index].options.delivery_options(published.qos, published.retain);
             member.send(routed, &options, MessageSource::Memory, turn);
-            members.next = members.runs.next_after(index, members.online.len(), turn.now);
-            return;
+            drop(choice);
+            return members.note_given(index, all_may_read, turn.now);
         }
         drop(choice);
         self.send_to_next_reader(routed, published, turn);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::runs::Runs;
+use crate::base::Timestamp;
 use crate::broker::journal::SessionId;
 use crate::broker::session::Session;
 use crate::broker::turn::Turn;
@@ -16,7 +17,7 @@ pub(super) struct Members {
     offline: BTreeMap<SessionId, Member>,
     /// Whose turn it is, among those that are online.
     pub next: usize,
-    pub runs: Runs,
+    runs: Runs,
     /// How many subscribed above QoS 0, and how many of those are durable.
     pub above_qos_0: usize,
     pub durable: usize,
@@ -67,6 +68,18 @@ impl Members {
     pub fn rotation(&self) -> impl Iterator<Item = usize> + use<> {
         let count = self.online.len();
         (self.next..count).chain(0..count.min(self.next))
+    }
+
+    /// Moves the turn on from the member at `index`, which has been given a message. One that was passed over for its
+    /// rights changes places with it and so is next, or else topics that alternate could make it miss every turn.
+    #[inline]
+    pub fn note_given(&mut self, mut index: usize, all_could_read: bool, now: Timestamp) {
+        if !all_could_read {
+            self.runs.suspend();
+            let first = self.rotation().next().unwrap_or(index);
+            self.online.swap(first, std::mem::replace(&mut index, first));
+        }
+        self.next = self.runs.next_after(index, self.online.len(), now);
     }
 
     pub fn is_offline(&self, id: SessionId) -> bool {

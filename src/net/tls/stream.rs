@@ -48,9 +48,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
         match outcome {
             // An end without `close_notify` is an ordinary end: MQTT's own framing and DISCONNECT show what was cut off.
             Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            Poll::Ready(Err(error)) if is_about_renegotiation(&error) => Poll::Ready(Err(io::Error::other(
+                "the client gave up after it was refused a TLS renegotiation; turn that off in the client",
+            ))),
             other => other.map_err(|error| tls_error::in_plain_words(error, "the client")),
         }
     }
+}
+
+/// The first handshake is over by the time that a stream is read, so only a second one can fail.
+fn is_about_renegotiation(error: &io::Error) -> bool {
+    tls_error::find(error) == Some(&rustls::Error::AlertReceived(rustls::AlertDescription::HandshakeFailure))
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {

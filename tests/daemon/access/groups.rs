@@ -42,6 +42,17 @@ fn a_clean_member_at_qos_0_loses_nothing_that_is_for_another() {
 }
 
 #[test]
+fn on_a_single_node_a_member_that_is_passed_over_for_its_rights_is_next() {
+    let broker = guarded(&format!("{}user backend\ntopic read devices/+/commands/#\n", readable_by("42")));
+    let (mut narrow, mut wide) = (member(&broker, "42"), member(&broker, "backend"));
+    let mut backend = broker.connect(&login(Connect::new(V5, "publisher"), "backend"));
+    let mut other = broker.connect(&login(Connect::new(V5, "other"), "backend"));
+    other.subscribe(COMMANDS, 1);
+    backend.publish_all((0..6).flat_map(|_| [commands("x", 1), commands("y", 1)].concat()));
+    assert_eq!([&mut narrow, &mut wide, &mut other].map(|member| member.drain().len()), [3, 5, 4]);
+}
+
+#[test]
 fn on_a_single_node_what_two_members_may_read_goes_to_the_one_that_is_there() {
     let broker =
         guarded(&format!("{}user backend\ntopic read devices/y/commands/#\n", readable_by("42") + &readable_by("43")));
