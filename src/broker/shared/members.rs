@@ -77,7 +77,8 @@ impl Members {
         if !all_could_read {
             self.runs.suspend();
             let first = self.rotation().next().unwrap_or(index);
-            self.online.swap(first, std::mem::replace(&mut index, first));
+            self.online.swap(first, index);
+            index = first;
         }
         self.next = self.runs.next_after(index, self.online.len(), now);
     }
