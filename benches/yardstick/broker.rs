@@ -40,7 +40,8 @@ impl Broker {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let [port, remote_port] = free_ports();
         if args.has("cluster") {
-            let ((ports, processes), command) = (nodes::start(program, folder.path()), Command::new(program));
+            let ((ports, processes), command) =
+                (nodes::start(program, args.get("nodes", 3), folder.path()), Command::new(program));
             let broker =
                 Self { kind: Kind::of(program), args, ports, remote_port, tls: None, command, processes, folder };
             broker.ports.iter().copied().for_each(nodes::wait_for);
@@ -102,6 +103,11 @@ impl Broker {
         self.processes[..self.ports.len()].iter().map(|one| process::cpu_seconds(one.id())).sum()
     }
 
+    /// Those of a Darter cluster's nodes.
+    pub fn node_pids(&self) -> Vec<u32> {
+        self.processes[..self.ports.len()].iter().map(Child::id).collect()
+    }
+
     /// Clients go to the nodes by the numbers that end their ids, and a publisher to the one after its subscriber's.
     pub fn port(&self, client_id: &str) -> u16 {
         let number = client_id.trim_start_matches(char::is_alphabetic).parse().unwrap_or(0_usize);
@@ -117,7 +123,7 @@ impl Broker {
         let mut darter = Command::new(env!("CARGO_BIN_EXE_darter"));
         String::from_utf8(
             darter
-                .args(["-c", "broker.conf"])
+                .args(["-c", if self.args.has("cluster") { "node-0.toml" } else { "broker.conf" }])
                 .args(words.split(' '))
                 .current_dir(&self.folder)
                 .output()

@@ -12,20 +12,20 @@ use crate::{process, store};
 
 /// Devices with persistent sessions connect to all nodes, 200 at a time, and subscribe.
 pub fn connects(broker: &mut Broker) -> Figures {
-    let (count, start, mut all) = (broker.args.need("clients"), Instant::now(), Vec::new());
-    for first in (0..count).step_by(200) {
-        let mut clients = Vec::from_iter((first..first + 200).map(|n| Client::dial(broker, &format!("d{n}"), true)));
-        for (n, client) in (first..).zip(&mut clients) {
-            client.await_connack();
-            client.packet(0x82, &client.subscribe_body(&[format!("devices/{n}/commands")], 1));
-            client.flush();
-        }
-        clients
-            .iter_mut()
-            .for_each(|client| client.await_packets(1, |_, _, suback| assert_eq!(suback.last(), Some(&1))));
-        all.extend(clients);
-    }
+    let (count, start) = (broker.args.need("clients"), Instant::now());
+    let _all = Vec::from_iter((0..count).step_by(200).flat_map(|first| connect_batch(broker, first..first + 200)));
     vec![("per_second", count as f64 / start.elapsed().as_secs_f64())]
+}
+
+pub fn connect_batch(broker: &Broker, numbers: std::ops::Range<usize>) -> Vec<Client> {
+    let mut clients = Vec::from_iter(numbers.clone().map(|n| Client::dial(broker, &format!("d{n}"), true)));
+    for (n, client) in numbers.zip(&mut clients) {
+        client.await_connack();
+        client.packet(0x82, &client.subscribe_body(&[format!("devices/{n}/commands")], 1));
+        client.flush();
+    }
+    clients.iter_mut().for_each(|client| client.await_packets(1, |_, _, suback| assert_eq!(suback.last(), Some(&1))));
+    clients
 }
 
 /// What one node pays for each offline session with one subscription, whichever node its client came to.

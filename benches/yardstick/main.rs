@@ -22,6 +22,7 @@ mod process;
 mod readings;
 mod relay;
 mod rules;
+mod scale;
 mod sinks;
 mod soak;
 mod store;

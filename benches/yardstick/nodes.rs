@@ -1,4 +1,4 @@
-//! Starting three NATS servers as `config/cluster` has them, with three Darter nodes or with their own MQTT listeners.
+//! Starting three NATS servers as `config/cluster` has them, with Darter nodes or with their own MQTT listeners.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use crate::kind::Kind;
 
 /// The ports on which the nodes take clients, and the processes: the nodes, if they are Darter's, and then the servers.
-pub fn start(program: &Path, folder: &Path) -> (Vec<u16>, Vec<Child>) {
+pub fn start(program: &Path, count: usize, folder: &Path) -> (Vec<u16>, Vec<Child>) {
     let is_darter = Kind::of(program) == Kind::Darter;
-    let ports = free_ports::<9>();
-    let [clients, servers, routes] = [0, 3, 6].map(|first| [0, 1, 2].map(|index| ports[first + index]));
+    let ports = free_ports::<36>();
+    let (servers, routes, clients) = (&ports[..3], &ports[3..6], &ports[6..6 + count]);
     let mqtt = if is_darter { "" } else { "mqtt { listen: $NATS_MQTT, max_ack_pending: 10000, stream_replicas: 3 }" };
     fs::write(folder.join("nats.conf"), [include_str!("../../config/cluster/nats.conf"), mqtt].concat()).unwrap();
     let quiet = |program: &Path, file: &str| {
@@ -25,7 +25,7 @@ pub fn start(program: &Path, folder: &Path) -> (Vec<u16>, Vec<Child>) {
     let server = |index: usize| {
         let mut command = quiet(if is_darter { Path::new("nats-server") } else { program }, "nats.conf");
         command.envs([("NATS_NAME", format!("nats-{index}")), ("NATS_DIR", format!("nats-{index}"))]);
-        let ports = [("NATS_MQTT", clients), ("NATS_LISTEN", servers), ("NATS_ROUTE", routes)];
+        let ports = [("NATS_MQTT", &ports[6..9]), ("NATS_LISTEN", servers), ("NATS_ROUTE", routes)];
         command.envs(ports.map(|(name, ports)| (name, format!("127.0.0.1:{}", ports[index]))));
         command.envs(
             (1..).zip(routes).map(|(peer, port)| (format!("NATS_PEER_{peer}"), format!("nats://127.0.0.1:{port}"))),
@@ -33,14 +33,17 @@ pub fn start(program: &Path, folder: &Path) -> (Vec<u16>, Vec<Child>) {
         command.spawn().expect("nats-server is on PATH")
     };
     let node = |index: usize| {
-        let (file, nats) = (format!("node-{index}.toml"), servers.map(|port| format!("nats://127.0.0.1:{port}")));
+        let (file, nats) = (
+            format!("node-{index}.toml"),
+            Vec::from_iter(servers.iter().map(|port| format!("nats://127.0.0.1:{port}"))),
+        );
         let listener = format!("[[listener]]\nbind = '127.0.0.1:{}'\nallow_anonymous = true\n", clients[index]);
         fs::write(folder.join(&file), format!("{listener}[storage]\ndir = 'node-{index}'\n[cluster]\nnats = {nats:?}"))
             .unwrap();
         quiet(program, &file).spawn().unwrap()
     };
     let servers = Vec::from_iter((0..3).map(server));
-    (clients.into(), (0..3).filter(|_| is_darter).map(node).chain(servers).collect())
+    (clients.into(), (0..count).filter(|_| is_darter).map(node).chain(servers).collect())
 }
 
 /// Waits until a node accepts a client.

@@ -6,7 +6,7 @@ use crate::figures::Figures;
 use crate::kind::Kind;
 use crate::traffic::{Shape, run};
 use crate::{
-    bridge, cluster, costs, directory, footprint, growth, hostile, logins, rules, sinks, soak, store, streams,
+    bridge, cluster, costs, directory, footprint, growth, hostile, logins, rules, scale, sinks, soak, store, streams,
 };
 
 pub struct Workload {
@@ -56,7 +56,7 @@ fn shared(broker: &mut Broker) -> Figures {
 }
 
 /// `relayed` gives the number of publishers to the relay, and `alone` leaves the peers out.
-pub const WORKLOADS: [Workload; 105] = [
+pub const WORKLOADS: [Workload; 107] = [
     Workload::new("pairs-q0", pairs, "clients=100 window=128 relayed=100"),
     Workload::new("pairs-q1", pairs, "clients=100 window=64 qos=1"),
     Workload::new("pairs-q2", pairs, "clients=100 window=64 qos=2"),
@@ -164,6 +164,14 @@ pub const WORKLOADS: [Workload; 105] = [
     Workload::new("cluster-latency-q1", pairs, "cluster=1 clients=30 rate=100 qos=1 ms=5000").by("p50_us"),
     Workload::new("cluster-connects", cluster::connects, "cluster=1 clients=600").by("per_second"),
     Workload::new("cluster-sessions", cluster::sessions, "cluster=1 count=100000 alone=1").by("bytes_each"),
+    Workload::new(
+        "cluster-scale",
+        scale::fleet,
+        "cluster=1 nodes=6 count=60000 at_once=200 clients=14000 messages=60000 rate=5000 alone=1",
+    )
+    .by("cpu_seconds"),
+    Workload::new("cluster-bystander", scale::bystander, "cluster=1 count=200000 queues=1000 messages=3000000 alone=1")
+        .by("bytes_each"),
     Workload::new("cluster-groups-1k", costs::beside_groups, "cluster=1 groups=1000 alone=1").by("cpu_us_each"),
     Workload::new("cluster-groups-10k", costs::beside_groups, "cluster=1 groups=10000 alone=1").by("cpu_us_each"),
     Workload::new("cluster-node-failure", cluster::node_failure, "cluster=1 alone=1").by("seconds"),

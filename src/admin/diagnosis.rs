@@ -317,6 +317,10 @@ impl ClientFacts<'_> {
     }
 }
 
+pub(super) fn silent_node(name: &str) -> Finding {
+    finding("silent_node", format!("The node {name} did not answer, so what it knows is missing."))
+}
+
 pub(super) fn finding(kind: &str, text: String) -> Finding {
     Finding { kind: kind.into(), text }
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hyper::Method;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use super::error::ApiError;
-use super::nodes::{Question, ask_others};
+use super::nodes::Question;
 use super::state::{AdminState, DirectoryStore, blocking};
 use crate::auth::directory::{Change, Directory, Scope};
 use crate::base::Timestamp;
@@ -35,14 +36,14 @@ impl AdminState {
             return self.change_locally(store, prepare).await;
         };
         let answer = self.change_in_cluster(log, node, Arc::new(prepare)).await?;
-        let question = Question { is_delete: false, uri: format!("{COMMIT_ROUTE}/{}", log.sequence()), caller: None };
+        let question = Question::new(&Method::GET, format!("{COMMIT_ROUTE}/{}", log.sequence()), None);
         if log.is_mostly_outdated(self.directory().read().count()) {
             tokio::spawn(self.clone().compact(log.clone()));
         }
         // Another node may be telling this one of its own change.
         drop(store);
         // A node that does not answer finds the change by itself, or else is cut off and admits nobody.
-        ask_others(node, &question).await;
+        self.ask_each(&self.other_homes(), &question).await;
         Ok(answer)
     }
 
@@ -75,9 +76,7 @@ impl AdminState {
         node: &Node,
         prepare: Arc<impl Prepare<T>>,
     ) -> Result<T, ApiError> {
-        if node.has_old_members() {
-            return Err(ClusterError::OldNode.into());
-        } else if self.broker().env.is_cut_off() {
+        if self.broker().env.is_cut_off() {
             return Err(ApiError::CutOff);
         }
         log.begin();
@@ -176,6 +175,8 @@ impl AdminState {
     fn enforce(&self, change: impl FnOnce(&Directory, &mut Scope)) {
         let mut scope = Scope::default();
         change(self.directory(), &mut scope);
+        let others = self.handles.cluster.iter().flat_map(|node| self.handles.hosted.all_but(node.home));
+        others.for_each(|other| other.network.broker.enforce_directory(scope.clone(), other.network.clock));
         self.broker().enforce_directory(scope, self.handles.network.clock);
     }
 }

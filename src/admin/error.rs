@@ -96,9 +96,8 @@ pub enum ApiError {
     NoHistory,
     #[error("the {0} must be one of {1}")]
     NotOneOf(&'static str, String),
-    /// What cannot be done on this node of a cluster.
-    #[error("{0}")]
-    NotHere(&'static str),
+    #[error("this broker is a single node; only a cluster has connections to even out")]
+    NoCluster,
     #[error(transparent)]
     Bound(#[from] BadReplay),
     #[error(transparent)]
@@ -117,7 +116,7 @@ pub enum ApiError {
     QuotaExceeded(#[from] QuotaExceeded),
     #[error("{0}\nthe old configuration stays in force")]
     Reload(#[from] ReloadError),
-    #[error("there is no store to copy, since storage.durability is \"memory\" or this is a node of a cluster")]
+    #[error("there is no store to copy, since storage.durability is \"memory\"")]
     NoStore,
     #[error("too many traces are open; end one")]
     TooManyTraces,
@@ -137,6 +136,8 @@ pub enum ApiError {
     Unresponsive,
     #[error("the broker is shutting down")]
     Stopping,
+    #[error("what was asked for has just moved to another node; ask again")]
+    Moved,
     #[error("the broker is being drained; `darter drain --cancel` ends that")]
     Draining,
 }
@@ -186,15 +187,19 @@ impl IntoResponse for ApiError {
             | Self::NoDeadLetters
             | Self::NoDelayed
             | Self::NoHistory
-            | Self::NotHere(_) => StatusCode::CONFLICT,
+            | Self::NoCluster => StatusCode::CONFLICT,
             Self::TooManyTraces | Self::TooManyBackups | Self::TooManyExports | Self::Busy(_) => {
                 StatusCode::TOO_MANY_REQUESTS
             }
             Self::Unfinished => StatusCode::REQUEST_TIMEOUT,
             Self::QuotaExceeded(_) => StatusCode::INSUFFICIENT_STORAGE,
-            Self::Stalled | Self::CutOff | Self::Silent(_) | Self::Unresponsive | Self::Stopping | Self::Draining => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::Stalled
+            | Self::CutOff
+            | Self::Silent(_)
+            | Self::Unresponsive
+            | Self::Stopping
+            | Self::Moved
+            | Self::Draining => StatusCode::SERVICE_UNAVAILABLE,
         };
         let challenge = matches!(self, Self::Token).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let error = self.to_string();

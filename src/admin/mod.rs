@@ -12,6 +12,7 @@ mod directory;
 mod error;
 mod guard;
 mod history;
+mod hosted;
 mod incidents;
 mod lines;
 mod listener;
@@ -29,6 +30,7 @@ mod timeline;
 mod topic_diagnosis;
 mod topic_tree;
 
+pub use self::hosted::{HostedPartition, HostedPartitions};
 pub use self::listener::{AdminError, ControlSocket};
 pub use self::reload::{Affected, InForce, Reload, ReloadError, ReloadReport};
 pub use self::server::{AdminServer, RunningAdmin};

@@ -6,7 +6,7 @@ use tokio::runtime::Builder;
 
 use super::listener::{AdminError, ControlListener, HttpListener};
 use super::state::{AdminState, BrokerHandles, DirectoryStore};
-use super::{api, auditing, sys_topics};
+use super::{auditing, sys_topics};
 use crate::base::RuntimeThread;
 use crate::config::Config;
 
@@ -42,7 +42,8 @@ impl AdminServer {
 
     pub fn serve(self, config: &Config, handles: BrokerHandles, directory_store: DirectoryStore) -> RunningAdmin {
         let Self { http, thread } = self;
-        let admin = Arc::new(AdminState::new(handles, directory_store, http.as_ref().map(HttpListener::url)));
+        let admin =
+            Arc::new(AdminState::new(handles, Arc::new(directory_store.into()), http.as_ref().map(HttpListener::url)));
         let entered = thread.handle.enter();
         match ControlListener::open(&config.storage.dir) {
             Ok(control) => drop(tokio::spawn(control.serve(admin.clone()))),
@@ -55,7 +56,7 @@ impl AdminServer {
         tokio::spawn(admin.clone().keep_history());
         tokio::spawn(admin.clone().follow_directory());
         tokio::spawn(auditing::maintain(admin.clone()));
-        tokio::spawn(api::answer_nodes(admin.clone()));
+        tokio::spawn(admin.clone().answer_nodes());
         tokio::spawn(sys_topics::publish_figures(admin.clone()));
         tokio::spawn(sys_topics::publish_events(admin.clone()));
         drop(entered);

@@ -1,5 +1,6 @@
 //! The running broker as the routes see it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio::time::MissedTickBehavior;
 use super::capacity::Capacity;
 use super::error::ApiError;
 use super::history::History;
+use super::hosted::HostedPartitions;
 use super::reload::{InForce, Reload};
 use super::topic_tree::RecentCounts;
 use crate::auth::directory::Directory;
@@ -45,7 +47,9 @@ pub struct AdminState {
     /// One permit, for the snapshot of a cluster's directory.
     pub(super) compaction: Semaphore,
     /// Held while dead letters are written to sinks, so that none is written twice.
-    pub(super) requeuing: tokio::sync::Mutex<()>,
+    pub(super) requeuing: Arc<tokio::sync::Mutex<()>>,
+    /// Present if it stands for a node that has gone: the copy of its folder, and how long that is kept.
+    pub(super) departed: Option<(PathBuf, Duration)>,
     /// Present while users are being imported: how many passwords have been hashed, and how many are to be.
     pub(super) import: Mutex<Option<(usize, usize)>>,
     /// Present from the start of a drain until it is cancelled.
@@ -61,6 +65,7 @@ pub(super) type Admin = State<Arc<AdminState>>;
 
 type SortedSessions = Arc<[Arc<Session>]>;
 
+#[derive(Clone)]
 pub struct BrokerHandles {
     pub network: Arc<Network>,
     pub workers: Arc<WorkerPool>,
@@ -71,6 +76,7 @@ pub struct BrokerHandles {
     pub streams: Option<Streams>,
     pub history: Option<Arc<history::History>>,
     pub cluster: Option<Arc<Node>>,
+    pub hosted: Arc<HostedPartitions>,
     pub directory: Arc<Directory>,
     pub audit: Option<Arc<Audit>>,
     pub in_force: Arc<ArcSwap<InForce>>,
@@ -102,7 +108,11 @@ pub struct WallClock {
 }
 
 impl AdminState {
-    pub(super) fn new(handles: BrokerHandles, directory_store: DirectoryStore, dashboard: Option<String>) -> Self {
+    pub(super) fn new(
+        handles: BrokerHandles,
+        directory_store: Arc<tokio::sync::Mutex<DirectoryStore>>,
+        dashboard: Option<String>,
+    ) -> Self {
         Self {
             started: handles.network.clock.now(),
             handles,
@@ -111,15 +121,22 @@ impl AdminState {
             backups: Arc::new(Semaphore::new(2)),
             exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
             capacity: Arc::default(),
-            directory_store: Arc::new(directory_store.into()),
+            directory_store,
             compaction: Semaphore::new(1),
-            requeuing: tokio::sync::Mutex::default(),
+            requeuing: Arc::default(),
+            departed: None,
             import: Mutex::default(),
             drain: Mutex::default(),
             topic_counts: RecentCounts::default(),
             sorted: Mutex::default(),
             stats: Mutex::default(),
         }
+    }
+
+    /// For one request. It shares this one's limits.
+    pub(super) fn with_handles(&self, handles: BrokerHandles) -> Self {
+        let (exports, capacity, requeuing) = (self.exports.clone(), self.capacity.clone(), self.requeuing.clone());
+        Self { exports, capacity, requeuing, ..Self::new(handles, self.directory_store.clone(), None) }
     }
 
     /// Resolves once the manager and every worker have answered.
@@ -156,7 +173,7 @@ impl AdminState {
         &self,
         look: impl FnOnce(&Manager) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        self.broker().inspect(look).await.map_err(|_| ApiError::Stopping)
+        self.broker().inspect(look).await.map_err(|_| self.manager_error())
     }
 
     pub(super) async fn commit(&self, point: CommitPoint) -> Result<(), ApiError> {
@@ -167,14 +184,24 @@ impl AdminState {
 
     /// Waits until all that has been published can be read. A store that is stalled is read as it is.
     pub(super) async fn catch_up(&self) {
-        if let Some(journal) = self.broker().env.journal() {
-            journal.until_committed(journal.commit_now()).await;
-        }
+        self.broker().catch_up().await;
     }
 
     /// Why nothing can be committed.
     pub(super) fn commit_error(&self) -> ApiError {
-        if self.handles.cluster.is_some() { ApiError::CutOff } else { ApiError::Stalled }
+        match self.handles.cluster {
+            Some(_) if self.broker().commands.is_closed() => self.manager_error(),
+            Some(_) => ApiError::CutOff,
+            None => ApiError::Stalled,
+        }
+    }
+
+    /// Why the manager has stopped.
+    pub(super) fn manager_error(&self) -> ApiError {
+        match self.handles.cluster.as_ref().zip(self.broker().env.partition.as_ref()) {
+            Some((node, partition)) if partition.id != node.home => ApiError::Moved,
+            _ => ApiError::Stopping,
+        }
     }
 
     pub(super) async fn sessions(&self) -> Result<Vec<Arc<Session>>, ApiError> {
@@ -182,7 +209,7 @@ impl AdminState {
         while !list.is_complete() {
             list = self.inspect(|manager| manager.list_more(list)).await?;
         }
-        Ok(list.into_sessions().into_iter().filter(|session| !session.is_remote()).collect())
+        Ok(list.into_sessions())
     }
 
     pub(super) async fn sorted_sessions(&self, continues: bool) -> Result<SortedSessions, ApiError> {
@@ -194,22 +221,29 @@ impl AdminState {
         Ok(self.sorted.lock().insert((self.now(), sessions.into())).1.clone())
     }
 
-    pub(super) async fn stats(&self) -> Result<SessionStats, ApiError> {
+    pub(super) async fn stats(self: &Arc<Self>) -> Result<SessionStats, ApiError> {
         let is_worth_keeping =
             |(at, stats): &(_, SessionStats)| stats.sessions > MANY_SESSIONS && self.now().since(*at) < MAX_STATS_AGE;
         if let Some((_, stats)) = self.stats.lock().clone().filter(is_worth_keeping) {
             return Ok(stats);
         }
-        let all = |manager: &Manager| (manager.groups(), manager.subscription_count());
-        let (sessions, (groups, subscriptions)) = (self.sessions().await?, self.inspect(all).await?);
-        let mut stats = SessionStats { sessions: sessions.len() as u64, subscriptions, ..SessionStats::default() };
-        sessions.iter().for_each(|session| stats.add(&session.client_id, session.lock().backlog()));
-        groups.iter().for_each(|group| stats.add(&group.filter, group.lock().backlog()));
-        // In a cluster, the oldest node speaks for the queues that belong to none.
-        let oldest =
-            self.handles.cluster.iter().filter(|node| node.members().first().is_some_and(|(id, _)| *id == node.id));
-        oldest.flat_map(|node| node.backlogs()).for_each(|(filter, backlog)| stats.add(&filter, backlog));
+        let mut stats = SessionStats::default();
+        self.add_stats(&mut stats).await?;
+        for other in &self.of_each_partition()[1..] {
+            // One that is closing has gone to another node.
+            other.add_stats(&mut stats).await.ok();
+        }
         Ok(self.stats.lock().insert((self.now(), stats)).1.clone())
+    }
+
+    async fn add_stats(&self, stats: &mut SessionStats) -> Result<(), ApiError> {
+        let all = |manager: &Manager| (manager.groups(), manager.leaving_sessions(), manager.subscription_count());
+        let (sessions, (groups, leaving, subscriptions)) = (self.sessions().await?, self.inspect(all).await?);
+        (stats.sessions, stats.subscriptions) =
+            (stats.sessions + sessions.len() as u64, stats.subscriptions + subscriptions);
+        sessions.iter().chain(&leaving).for_each(|session| stats.add(&session.client_id, session.lock().backlog()));
+        groups.iter().for_each(|group| stats.add(&group.filter, group.lock().backlog()));
+        Ok(())
     }
 
     pub(super) async fn keep_history(self: Arc<Self>) {

@@ -62,6 +62,9 @@ impl StreamPages {
             self.reader = None;
             tokio::time::sleep(FOLLOW_INTERVAL).await;
             self.admin.catch_up().await;
+            if self.admin.broker().commands.is_closed() {
+                return Err(self.admin.manager_error());
+            }
             self.find_end().await?;
         }
         let query = self.query.clone();

@@ -51,6 +51,8 @@ pub(super) fn subscribers(admin: &AdminState, topic: TopicName<'_>) -> Vec<Subsc
     let key = |one: &Subscriber| {
         (one.group.is_none(), one.group.as_ref().map(|group| group.filter.clone()), one.session.client_id.clone())
     };
+    // One that is moving in a cluster counts at its new partition.
+    all.retain(|one| !one.session.lock().is_leaving());
     all.sort_by_cached_key(|one| (key(one), std::cmp::Reverse(one.options.qos)));
     all.dedup_by_key(|one| key(one));
     all
@@ -108,6 +110,11 @@ impl Audience {
 }
 
 impl RecipientCounts {
+    pub(super) fn add(&mut self, other: Self) {
+        (self.online, self.offline) = (self.online + other.online, self.offline + other.offline);
+        other.discarded.into_iter().for_each(|(reason, count)| *self.discarded.entry(reason).or_default() += count);
+    }
+
     fn discard(&mut self, reason: Discard) {
         *self.discarded.entry(reason.name().into()).or_default() += 1;
     }

@@ -13,7 +13,7 @@ pub(super) async fn publish_figures(admin: Arc<AdminState>) {
     let broker = admin.broker();
     broker.router.sys_topics.until_stale().await;
     let mut announced: Vec<(String, String)> = Vec::new();
-    while let Ok(status) = Status::of(&admin).await {
+    while let Ok(status) = Status::for_monitoring(&admin).await {
         let (figures, mut turn) = (figures(&status, &admin), broker.turn(admin.now()));
         // The state of a bridge that has been removed goes too.
         let gone = announced.iter().filter(|(old, _)| figures.iter().all(|(topic, _)| topic != old));

@@ -42,7 +42,7 @@ pub(crate) use self::passwords::{check_hash, check_user_name, with_entry};
 pub(crate) use self::peer::{Address, Certificate, Peer};
 pub(crate) use self::policy::{AuthPolicy, Login};
 pub(crate) use self::pool::hash_passwords;
-pub(crate) use self::principal::{Principal, Renewal, StoredPrincipal};
+pub(crate) use self::principal::{Contender, Principal, Renewal, StoredPrincipal};
 pub(crate) use self::rights::Rights;
 pub(crate) use self::rules::{Access, has_placeholder};
 pub(crate) use self::scram::{Scram, ScramStep};

@@ -42,6 +42,14 @@ pub struct StoredPrincipal {
     was_listed: bool,
 }
 
+/// What decides whether a client may have a session that another has opened. The order of the fields is a format.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Contender<'a> {
+    pub owner: Option<&'a str>,
+    shares_sessions: bool,
+    has_id_pattern: bool,
+}
+
 impl StoredPrincipal {
     pub(crate) fn of(principal: &Principal) -> Self {
         let Principal { identity, listener_policy, .. } = principal;
@@ -54,6 +62,11 @@ impl StoredPrincipal {
         }
     }
 
+    /// For a session that the store has with these.
+    pub(crate) fn of_session(listener: &str, owner: Option<&str>, login: Option<Box<StoredLogin>>) -> Self {
+        Self { listener: listener.into(), owner: owner.map(Into::into), login, was_listed: false }
+    }
+
     pub fn user(&self) -> Option<&str> {
         self.owner.as_deref().or_else(|| self.login.as_ref()?.stated_user.as_deref())
     }
@@ -61,6 +74,12 @@ impl StoredPrincipal {
     /// About the bytes that it holds.
     pub fn size(&self) -> usize {
         postcard::experimental::serialized_size(self).unwrap_or(0)
+    }
+
+    /// As for a session from the store.
+    pub(crate) fn restore(&self, client_id: &str, policies: &ListenerPolicies) -> Arc<Principal> {
+        let identity = Identity::stored(self.owner.as_deref(), self.login.as_deref());
+        Principal::restored(identity, client_id, &self.listener, policies)
     }
 
     /// The client's rights as they are now, with the cause if it has lost them all. If its listener is gone, they are those
@@ -197,25 +216,28 @@ impl Principal {
         (new.check_peer)(&self.peer).map_err(Denial::Distrusted)
     }
 
-    /// Whether `client_id` gives this user the id, and no longer allows it to the other user who holds its session.
-    pub fn has_better_claim(&self, holder: &Self, client_id: &str) -> bool {
-        let other_owner = self.identity.owner().filter(|&owner| holder.identity.owner() != Some(owner));
-        other_owner.is_some_and(|owner| self.listener_policy.auth.client_id_pattern(owner).is_some())
-            && holder.check_client_id(client_id).is_err()
+    pub fn as_contender(&self) -> Contender<'_> {
+        let (owner, policy) = (self.identity.owner(), &self.listener_policy);
+        Contender {
+            owner,
+            // A listener that is gone has no say.
+            shares_sessions: policy.has_no_listener || policy.auth.session_owner == SessionOwner::Any,
+            has_id_pattern: owner.is_some_and(|owner| policy.auth.client_id_pattern(owner).is_some()),
+        }
     }
 
-    /// Whether this client may displace, resume or end a session that `holder` opened.
-    pub fn may_take_over(&self, holder: &Self) -> Result<(), Denial> {
-        // A listener that is gone has no say.
-        let is_open = |principal: &Self| {
-            principal.listener_policy.has_no_listener
-                || principal.listener_policy.auth.session_owner == SessionOwner::Any
+    /// Whether `contender` may displace, resume or end the session that this client opened. It is `Ok(false)` if the
+    /// session has to end, because the rule for client ids now gives `client_id` to the contender alone.
+    pub fn yields_to(&self, contender: Contender<'_>, client_id: &str) -> Result<bool, Denial> {
+        let Some(owner) = self.identity.owner().filter(|&owner| contender.owner != Some(owner)) else {
+            return Ok(true);
         };
-        match holder.identity.owner() {
-            Some(owner) if self.identity.owner() != Some(owner) && !(is_open(self) && is_open(holder)) => {
-                Err(Denial::SessionOwned(owner.into()))
-            }
-            _ => Ok(()),
+        if contender.shares_sessions && self.as_contender().shares_sessions {
+            Ok(true)
+        } else if contender.has_id_pattern && self.check_client_id(client_id).is_err() {
+            Ok(false)
+        } else {
+            Err(Denial::SessionOwned(owner.into()))
         }
     }
 

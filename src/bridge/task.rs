@@ -11,7 +11,7 @@ use super::monitor::{BridgeMonitor, display_url};
 use super::retry::RetryState;
 use super::setup::BridgeSetup;
 use crate::auth::Principal;
-use crate::broker::backend::Contact;
+use crate::broker::cluster::Contact;
 use crate::broker::connection::{BridgeEvent, BridgeSettings, Close, Connection};
 use crate::broker::manager::{Attach, Attached, Command, Unavailable};
 use crate::broker::publish::{Origin, publish_one};
@@ -111,7 +111,7 @@ impl BridgeTask {
     async fn is_ours(&self) -> bool {
         let (broker, client_id) = (&self.network.broker, self.monitor.client_id.clone());
         let held = broker.inspect(move |manager| manager.session_info(&client_id).is_some()).await;
-        held == Ok(true) && broker.env.backend.contact() == Contact::Good
+        held == Ok(true) && broker.env.contact() == Contact::Good
     }
 
     async fn serve(&mut self, accepted: Accepted, url: &Uri) -> Close {

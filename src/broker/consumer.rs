@@ -12,22 +12,16 @@ use super::turn::Turn;
 use crate::base::Timestamp;
 use crate::mqtt::{DeliveryOptions, RoutedMessage};
 
-/// A session, or a Shared Subscription.
+/// A session, a Shared Subscription, or whoever only reads the queue of one.
 pub trait Consumer: Any + Send + Sync {
     /// Takes an entry that has just been committed.
-    fn handle_committed(
-        self: Arc<Self>,
-        lsn: Lsn,
-        routed: &mut RoutedMessage<'_>,
-        options: &DeliveryOptions,
-        turn: &mut Turn<'_>,
-    );
+    fn handle_committed(self: Arc<Self>, _: Lsn, _: &mut RoutedMessage<'_>, _: &DeliveryOptions, _: &mut Turn<'_>) {}
 
     /// Takes the answer to its request for entries.
     fn handle_fetched(self: Arc<Self>, fetched: Fetched, turn: &mut Turn<'_>);
 
     /// Discards the queued messages that have expired [MQTT-3.3.2-5].
-    fn sweep(self: Arc<Self>, turn: &mut Turn<'_>);
+    fn sweep(self: Arc<Self>, _: &mut Turn<'_>) {}
 }
 
 /// The consumers of stored queues, by the ids of their queues.
@@ -69,8 +63,7 @@ impl SweepSchedule {
 
     /// Sweeps up to `most` queues whose time has come.
     pub fn run(&self, most: usize, turn: &mut Turn<'_>) {
-        // Nodes that read only format 1 would not understand the record of a sweep.
-        for _ in 0..if turn.is_format_1() { 0 } else { most } {
+        for _ in 0..most {
             let Some(consumer) = self.pop_due(turn.now) else { break };
             consumer.sweep(turn);
         }

@@ -99,7 +99,7 @@ impl Addressee<'_> {
                 let has_topics = self.counts.as_ref().is_some_and(|counts| !counts.wants_topics(reason));
                 self.count(reason, count, turn);
                 let counts = self.counts.clone().filter(|_| !has_topics && turn.observers.recorder.has_history());
-                if !turn.backend.manages_queues() && (counts.is_some() || turn.env.dead_letters.are_on()) {
+                if counts.is_some() || turn.env.dead_letters.are_on() {
                     let (reason, recipient) = (reason.name().into(), self.name.to_string());
                     dead_letters::add_stored(
                         DiscardedEntries { queue, selection, count, reason, recipient },

@@ -15,25 +15,23 @@ use crate::mqtt::RoutedMessage;
 
 /// A commit that is being handed out, a piece at a time so that other tasks run in between.
 pub struct Dispatch {
-    commit: Commit,
+    commit: Arc<Commit>,
     offset: usize,
 }
 
 impl Dispatch {
-    pub fn new(commit: Commit) -> Self {
+    pub fn new(commit: Arc<Commit>) -> Self {
         Self { commit, offset: 0 }
     }
 
-    /// Hands out the next piece. After the last, announces the commit and returns true.
+    /// Hands out the next piece. Returns true after the last, and the commit is then to be announced.
     pub fn advance(&mut self, streams: &Streams, turn: &mut Turn<'_>) -> bool {
-        let Some(store) = &turn.env.store else { return true };
         // Neighbouring records are often for the same queue.
         let mut last: Option<(SessionId, Arc<dyn Consumer>)> = None;
         let all_streams = (!self.commit.batch.streamed.is_empty()).then(|| streams.all());
         while turn.work < WORK_PER_TURN {
             let Some((first, record)) = self.commit.batch.next_record(&mut self.offset) else {
                 all_streams.inspect(|_| streams.update_fullness(turn));
-                store.journal.complete(&self.commit, &mut turn.wakes);
                 return true;
             };
             if let (Record::Streamed { streams: ids, entry, .. }, Some(streams)) = (&record, &all_streams) {

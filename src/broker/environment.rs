@@ -5,11 +5,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::RwLock;
 
-use super::backend::{Backend, Contact};
+use super::backend::Backend;
+use super::cluster::{Contact, Partition};
 use super::consumer::{Consumer, Consumers, SweepSchedule};
 use super::dead_letters::DeadLetters;
 use super::journal::{Health, Journal, SessionId};
+use super::retained::Retained;
 use crate::auth::ListenerPolicies;
 use crate::base::{Budget, WakeQueue};
 use crate::config::dedup::DedupRule;
@@ -22,9 +25,12 @@ pub struct Environment {
     pub backend: Arc<dyn Backend>,
     /// Absent if nothing is to outlast the process.
     pub store: Option<Store>,
+    /// Present in a cluster, of which this broker is then one partition.
+    pub partition: Option<Partition>,
     pub sweeps: SweepSchedule,
     pub dead_letters: DeadLetters,
-    pub observers: Observers,
+    /// The partitions of a node share them.
+    pub observers: Arc<Observers>,
     /// One for each worker.
     pub wake_queues: Vec<Arc<WakeQueue>>,
 }
@@ -46,6 +52,8 @@ pub struct Settings {
 pub struct Store {
     pub journal: Arc<Journal>,
     pub consumers: Consumers,
+    /// The retained messages that it has. A partition of a cluster has only copies of the large ones that are in flight.
+    pub retained: Arc<RwLock<Retained>>,
 }
 
 impl Settings {
@@ -59,9 +67,13 @@ impl Settings {
 }
 
 impl Environment {
-    /// Whether no clients are admitted, because the back end is out of reach.
+    /// Whether no clients are admitted, because the cluster's engine is out of reach.
     pub fn is_cut_off(&self) -> bool {
-        self.backend.contact() >= Contact::Lost
+        self.contact() >= Contact::Lost
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.partition.as_ref().map_or(Contact::Good, |partition| partition.cluster.contact())
     }
 
     pub fn journal(&self) -> Option<&Journal> {

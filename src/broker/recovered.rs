@@ -7,7 +7,8 @@ use super::dead_letters::DeadLetterState;
 use super::dedup::Requests;
 use super::delayed::DelayedSet;
 use super::journal::{
-    Lsn, QueueExpiry, RetainedKey, SessionId, Start, StoredRange, StoredSink, StreamDefinition, StreamId,
+    Lsn, PartitionId, QueueExpiry, RetainedKey, SessionId, Start, StoredRange, StoredSink, StreamDefinition, StreamId,
+    Transfer, Unsent,
 };
 use super::retained::Retained;
 use crate::auth::StoredLogin;
@@ -31,6 +32,9 @@ pub struct Recovered {
     pub dead_letters: DeadLetterState,
     pub delayed: DelayedSet,
     pub sinks: BTreeMap<String, StoredSink>,
+    /// In a cluster: the number of the last item that has been acted on from each partition, and those still to be sent.
+    pub received: BTreeMap<PartitionId, Lsn>,
+    pub unsent: Unsent,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,6 +66,8 @@ pub struct StoredSession {
     pub inflight: Vec<(PacketId, StoredExchange)>,
     pub queue: StoredRange,
     pub queue_expiry: QueueExpiry,
+    /// Present while it moves between partitions, with the messages that are held for it.
+    pub transfer: Option<Box<(Transfer, Vec<Delivery>)>>,
 }
 
 /// An outbound exchange that is not over.

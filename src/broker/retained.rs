@@ -110,6 +110,10 @@ impl Retained {
         self.superseded.insert(Message::new(message, Budget::unlimited()), self.version);
     }
 
+    pub fn has_room_for_superseded(&self, message: &MessageRef<'_>, budget: &Budget) -> bool {
+        self.superseded.bytes + message.size() as u64 <= budget.limit() / SUPERSEDED_SHARE
+    }
+
     /// Frees the superseded messages that are no longer in flight, and returns their size.
     pub fn free_superseded(&mut self, budget: &Budget) -> u64 {
         let acknowledged = self.superseded.messages.extract_if(.., |_, message| !message.has_weak_refs());

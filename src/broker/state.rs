@@ -8,12 +8,13 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 use super::backend::Backend;
+use super::cluster::{Partition, Role};
 use super::consumer::{Consumers, SweepSchedule};
 use super::dead_letters::{self, DeadLetters};
 use super::delayed::Delayed;
 use super::environment::{Environment, Settings, Store};
 use super::journal::Journal;
-use super::manager::{Command, Manager, SessionList};
+use super::manager::{Command, Context, Manager, SessionList};
 use super::recovered::Recovered;
 use super::routing::Router;
 use super::session::Session;
@@ -40,14 +41,23 @@ pub struct Core {
     pub commands: UnboundedReceiver<Command>,
 }
 
+/// What a broker is built on.
+pub struct Resources {
+    pub budget: Budget,
+    pub observers: Arc<Observers>,
+    /// One for each worker.
+    pub wake_queues: Vec<Arc<WakeQueue>>,
+    pub backend: Arc<dyn Backend>,
+    /// Without it there is no journal, and nothing outlasts the process.
+    pub recovered: Option<Recovered>,
+    pub partition: Option<Partition>,
+}
+
 impl Core {
-    /// Without anything `recovered`, there is no journal, and nothing outlasts the process.
     pub fn new(
         config: &Config,
         (listener_policies, processors): (ListenerPolicies, &Processors),
-        budget: Budget,
-        wake_queues: Vec<Arc<WakeQueue>>,
-        (backend, mut recovered): (Arc<dyn Backend>, Option<Recovered>),
+        Resources { budget, observers, wake_queues, backend, mut recovered, partition }: Resources,
     ) -> Self {
         let (mut router, (command_sender, commands)) = (Router::default(), unbounded_channel());
         let mut dead_letters = DeadLetters::default();
@@ -57,15 +67,21 @@ impl Core {
             router.delayed = Delayed::restored(std::mem::take(&mut recovered.delayed));
             dead_letters = DeadLetters::restored(std::mem::take(&mut recovered.dead_letters));
             router.retained = Arc::new(std::mem::take(&mut recovered.retained).into());
-            router.requests = std::mem::take(&mut recovered.requests).into();
+            router.requests = Arc::new(std::mem::take(&mut recovered.requests).into());
+            let mut journal = Journal::new(recovered.last, MAX_JOURNAL_BACKLOG.min(config.limits.memory / 8));
+            journal.is_serial = partition.is_some();
             Store {
-                journal: Journal::new(recovered.last, MAX_JOURNAL_BACKLOG.min(config.limits.memory / 8)).into(),
+                journal: journal.into(),
                 // A worker waits while a shard doubles, and by default there are only four for each core.
                 consumers: Consumers::with_hasher_and_shard_amount(Default::default(), 256),
+                retained: router.retained.clone(),
             }
         });
+        if let Some(Partition { cluster, .. }) = &partition {
+            (router.retained, router.requests) = (cluster.retained.clone(), cluster.requests.clone());
+        }
         let settings = Settings {
-            limits: ArcSwap::from_pointee(limits_of(config, &*backend)),
+            limits: ArcSwap::from_pointee(limits_of(config, partition.as_ref())),
             listener_policies: ArcSwap::from_pointee(listener_policies),
             dedup: ArcSwap::from_pointee(config.dedup.clone()),
             has_streams: false.into(),
@@ -74,8 +90,8 @@ impl Core {
             storage: config.storage.clone(),
         };
         let sweeps = SweepSchedule::default();
-        let observers = Observers::new(config.history.is_some());
-        let env = Environment { settings, budget, backend, store, sweeps, dead_letters, observers, wake_queues };
+        let env =
+            Environment { settings, budget, backend, store, partition, sweeps, dead_letters, observers, wake_queues };
         router.set_processors(processors);
         let broker = Arc::new(BrokerState { env, router, commands: command_sender });
         let mut manager = Manager::default();
@@ -106,13 +122,12 @@ impl BrokerState {
         (listener_policies, processors): (ListenerPolicies, &Processors),
         now: Timestamp,
     ) {
-        let Environment { settings, budget, backend, .. } = &self.env;
+        let Environment { settings, budget, partition, .. } = &self.env;
         budget.set_limit(config.limits.memory);
-        settings.limits.store(limits_of(config, &**backend).into());
+        settings.limits.store(limits_of(config, partition.as_ref()).into());
         settings.listener_policies.store(listener_policies.into());
         settings.dedup.store(config.dedup.clone().into());
-        // A cluster that a reload has left out of the file is still there until a restart.
-        settings.delayed.store(config.delayed.filter(|_| !backend.manages_queues()).map(Arc::new));
+        settings.delayed.store(config.delayed.map(Arc::new));
         self.configure_streams(config, now);
         self.router.set_processors(processors);
         if config.uses_directory() {
@@ -120,10 +135,9 @@ impl BrokerState {
         }
     }
 
-    /// A configuration that has streams has a local store too, unless that is a change which awaits a restart.
+    /// A configuration that has streams has a store too, unless that is a change which awaits a restart.
     fn configure_streams(&self, config: &Config, now: Timestamp) {
-        let can_have_streams = self.env.store.is_some() && !self.env.backend.manages_queues();
-        if can_have_streams && !(config.streams.is_empty() && self.router.streams.all().is_empty()) {
+        if self.env.store.is_some() && !(config.streams.is_empty() && self.router.streams.all().is_empty()) {
             self.router.streams.configure(&config.streams, &mut self.router.subscriptions.write(), &mut self.turn(now));
             self.router.streams.configure_sinks(&config.sinks, &mut self.turn(now));
         }
@@ -153,7 +167,9 @@ impl BrokerState {
     /// Holds sessions to changes that have been applied to the directory. It blocks.
     pub fn enforce_directory(&self, scope: Scope, clock: Clock) {
         let sessions = if scope.is_empty() { Vec::new() } else { self.sessions_in(scope) };
-        if !sessions.is_empty() {
+        let has_remote_members =
+            self.env.partition.as_ref().is_some_and(|partition| partition.id.role() == Role::Groups);
+        if !sessions.is_empty() || has_remote_members {
             self.renew_sessions(&sessions, clock);
             self.recheck_readers(clock);
         }
@@ -173,6 +189,22 @@ impl BrokerState {
             list = longer;
         }
         list.into_sessions()
+    }
+
+    /// Has the manager run a task, unless it has stopped.
+    pub fn run(&self, task: impl FnOnce(&mut Manager, &mut Context<'_, '_>) + Send + 'static) {
+        drop(self.commands.send(Command::Run(Box::new(task))));
+    }
+
+    /// Resolves once all that has been published can be read, or the store has stalled.
+    pub async fn catch_up(&self) {
+        let Some(journal) = self.env.journal() else { return };
+        if self.env.partition.is_some() && !self.env.is_cut_off() {
+            let (reply, has_read_inbox) = oneshot::channel();
+            self.run(|manager, cx| manager.catch_up(reply, cx.turn));
+            has_read_inbox.await.ok();
+        }
+        journal.until_committed(journal.commit_now()).await;
     }
 
     /// Runs `look` on the manager. No answer comes once it has stopped.
@@ -203,20 +235,29 @@ impl BrokerState {
     pub fn run_maintenance(&self, now: Timestamp) {
         self.report_discards(now);
         let Observers { fault_log, connection_log, delay_log, dead_letter_log, processing_log, taps, .. } =
-            &self.env.observers;
+            &*self.env.observers;
         [connection_log, fault_log, delay_log, dead_letter_log, processing_log].into_iter().for_each(Throttle::report);
         taps.close_unread(now);
         self.router.sweep_retained(SWEEP_LIMIT, &mut self.turn(now));
-        self.env.sweeps.run(SWEEP_LIMIT, &mut self.turn(now));
         self.router.requests.lock().forget(now, SWEEP_LIMIT);
+        self.maintain_queues(now);
+    }
+
+    /// The part of that which each partition of a cluster needs for itself.
+    pub fn maintain_queues(&self, now: Timestamp) {
+        if let Some(store) = self.env.store.as_ref().filter(|_| self.env.partition.is_some()) {
+            store.retained.write().free_superseded(&self.env.budget);
+        }
+        self.env.sweeps.run(SWEEP_LIMIT, &mut self.turn(now));
         self.router.streams.run_maintenance(&mut self.turn(now));
         dead_letters::resume(&self.turn(now));
     }
 }
 
-/// A packet's message has to fit into the back end.
-fn limits_of(config: &Config, backend: &dyn Backend) -> Limits {
-    Limits { max_packet_size: config.limits.max_packet_size.min(backend.max_packet_size()), ..config.limits.clone() }
+/// In a cluster, a packet's message has to fit into one of NATS.
+fn limits_of(config: &Config, partition: Option<&Partition>) -> Limits {
+    let most = partition.map_or(u32::MAX, |partition| partition.cluster.max_packet_size());
+    Limits { max_packet_size: config.limits.max_packet_size.min(most), ..config.limits.clone() }
 }
 
 /// Publishers whose messages need the disk pause while it is this many bytes behind, or an eighth of `limits.memory`.

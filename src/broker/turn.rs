@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use arc_swap::Guard;
 
 use super::backend::Backend;
+use super::cluster::Partition;
 use super::environment::{Environment, Settings};
-use super::journal::{Batch, CommitPoint, Health, Journal, Record, RepeatGuard, Urgency};
+use super::journal::{Batch, ClusterRecord, CommitPoint, Health, Journal, Record, RepeatGuard, Urgency};
 use crate::base::{Timestamp, Wakes};
 use crate::config::Limits;
 use crate::config::dedup::DedupRule;
@@ -19,6 +20,10 @@ pub struct Turn<'a> {
     pub settings: &'a Settings,
     pub observers: &'a Observers,
     pub backend: &'a dyn Backend,
+    /// Present in a cluster.
+    pub partition: Option<&'a Partition>,
+    /// In a cluster, the version of the routes that brought the message which is being delivered.
+    pub routes_version: u64,
     pub limits: Guard<Arc<Limits>>,
     pub dedup: Guard<Arc<Vec<Arc<DedupRule>>>>,
     pub now: Timestamp,
@@ -49,6 +54,8 @@ impl<'a> Turn<'a> {
             settings,
             observers,
             backend: &**backend,
+            partition: env.partition.as_ref(),
+            routes_version: 0,
             limits: settings.limits.load(),
             dedup: settings.dedup.load(),
             now,
@@ -82,7 +89,7 @@ impl<'a> Turn<'a> {
         self.journal().is_some_and(|journal| {
             let is_short = match journal.health() {
                 Health::Ready => false,
-                Health::Full => journal.space.is_disk_short() || journal.is_format_1(),
+                Health::Full => journal.space.is_disk_short(),
                 Health::Stalled => true,
             };
             is_short || journal.is_congested()
@@ -119,12 +126,6 @@ impl<'a> Turn<'a> {
     #[inline]
     pub fn has_followers(&self) -> bool {
         self.journal().is_some_and(|journal| journal.followers.load(Relaxed) > 0)
-    }
-
-    /// Whether records have to keep to format 1.
-    #[inline]
-    pub fn is_format_1(&self) -> bool {
-        self.journal().is_some_and(Journal::is_format_1)
     }
 
     /// Adds a record that may reach the journal as late as the end of the turn.
@@ -184,8 +185,9 @@ impl<'a> Turn<'a> {
     /// Hands the journal what is staged. Returns what must be committed before the work since the last call is acknowledged.
     pub fn take_commit_point(&mut self) -> CommitPoint {
         let needed = std::mem::take(&mut self.needs_commit);
-        if needed {
-            self.backend.before_acknowledging(&mut self.staged);
+        if needed && self.partition.is_some() && self.staged.is_empty() {
+            // A node that has been given up must acknowledge nothing, and finds that out only by a commit.
+            self.staged.push(&Record::Cluster(ClusterRecord::Check));
         }
         self.submit();
         self.journal().filter(|_| needed).map_or(CommitPoint(0), |journal| journal.request_commit(self.urgency))

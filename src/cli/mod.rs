@@ -85,7 +85,7 @@ enum Command {
     /// Convert another broker's installation
     #[command(subcommand)]
     Import(import::Source),
-    /// Check, repair or migrate the store while the broker is stopped
+    /// Check, repair, migrate or restore the store while the broker is stopped
     Store(store::Options),
     /// Add, change or remove one user in a password file
     Passwd(passwd::Options),

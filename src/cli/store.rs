@@ -1,12 +1,15 @@
-//! `darter store verify`, `repair` and `migrate`.
+//! `darter store verify`, `repair`, `migrate` and `restore`.
 
-use serde_json::json;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
 
 use super::output::{Exit, fail, misconfigured, print_error, print_result};
 use crate::config::Config;
 use crate::daemon::setup::Setup;
-use crate::storage::cluster::{self, Migrated};
-use crate::storage::local::{self, Repair, Summary};
+use crate::storage::cluster::{self, BACKUP_FILE, ClusterError, ClusterSetup, Migrated};
+use crate::storage::local::{self, Repair, StoreError, Summary};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -25,14 +28,22 @@ enum Action {
     Repair,
     /// Copy the store into the cluster that the configuration names
     Migrate,
+    /// Fill the empty cluster that the configuration names from a backup of a cluster
+    Restore {
+        /// The folder that `darter backup` has written
+        dir: PathBuf,
+    },
 }
 
 pub(super) fn store(config: &Config, options: &Options) -> Exit {
     let dir = &config.storage.dir;
-    let outcome = match options.action {
+    let outcome = match &options.action {
         Action::Verify => local::verify(dir).map(|store| (json!({ "store": store }), describe_store(&store))),
         Action::Repair => local::repair(dir).map(|repair| (json!(repair), describe_repair(&repair))),
-        Action::Migrate => return migrate(config, options),
+        Action::Migrate => return in_cluster(config, options, |plan| migrate(plan, config)),
+        Action::Restore { dir } => {
+            return in_cluster(config, options, |plan| restore(plan, config, &dir.join(BACKUP_FILE)));
+        }
     };
     match outcome {
         Ok((mut object, _)) if options.json => {
@@ -43,38 +54,55 @@ pub(super) fn store(config: &Config, options: &Options) -> Exit {
         Err(error) if options.json => {
             print_result(json!({ "sound": false, "error": error.to_string() }), Exit::Failure)
         }
+        Err(error @ (StoreError::NoStore { .. } | StoreError::InUse { .. })) if config.cluster.is_some() => {
+            fail(format!("{error}; a cluster keeps its data in JetStream, where this command does not apply"))
+        }
         Err(error) => fail(error),
     }
 }
 
-fn migrate(config: &Config, options: &Options) -> Exit {
+/// `action` gives its result as JSON, and as text.
+fn in_cluster(
+    config: &Config,
+    options: &Options,
+    action: impl FnOnce(&ClusterSetup) -> Result<(Value, String), ClusterError>,
+) -> Exit {
     let plan = match Setup::of(config.clone()) {
         Ok(setup) => setup.cluster,
         Err(error) => return misconfigured(error),
     };
     let Some(plan) = plan else {
-        print_error("the configuration has no [cluster] table, so there is no cluster to copy the store into");
+        print_error("the configuration has no [cluster] table, so there is no cluster to copy into");
         return Exit::Misconfigured;
     };
-    match cluster::migrate(&plan, &config.storage) {
-        Ok(counts) if options.json => print_result(json!(counts), Exit::Success),
-        Ok(Migrated { sessions, queued, retained, users, streams_left, delayed_left }) => {
-            let name = &plan.settings.name;
-            let counts = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
-            let mut text = format!("copied into the cluster {name}; the store itself is as it was\n{counts}");
-            text.extend(users.map(|users| format!(", users: {users}")));
-            if !streams_left.is_empty() {
-                text += &format!(
-                    "\na cluster keeps no streams, so these and their readers stay behind: {}",
-                    streams_left.join(", ")
-                );
-            }
-            text.extend(delayed_left.map(|count| format!("\na cluster delays no messages, so {count} stay behind")));
-            print_result(text, Exit::Success)
-        }
+    match action(&plan) {
+        Ok((object, _)) if options.json => print_result(object, Exit::Success),
+        Ok((_, text)) => print_result(text, Exit::Success),
         Err(error) if options.json => print_result(json!({ "error": error.to_string() }), Exit::Failure),
         Err(error) => fail(error),
     }
+}
+
+fn migrate(plan: &ClusterSetup, config: &Config) -> Result<(Value, String), ClusterError> {
+    let counts @ Migrated { sessions, queued, retained, users, delayed, streams_left } =
+        &cluster::migrate(plan, &config.storage)?;
+    let mut text = format!("copied into the cluster {}; the store itself is as it was\n", plan.settings.name);
+    text += &format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
+    text.extend(delayed.map(|delayed| format!(", delayed messages: {delayed}")));
+    text.extend(users.map(|users| format!(", users: {users}")));
+    if !streams_left.is_empty() {
+        text += &format!("\nthese streams stay behind, with their readers: {}", streams_left.join(", "));
+    }
+    Ok((json!(counts), text))
+}
+
+fn restore(plan: &ClusterSetup, config: &Config, file: &Path) -> Result<(Value, String), ClusterError> {
+    let backup = File::open(file).map_err(|cause| ClusterError::File(file.into(), cause))?;
+    let sessions = cluster::restore(plan, &config.storage, backup)?;
+    Ok((
+        json!({ "sessions": sessions }),
+        format!("restored into the cluster {}; start its nodes\nsessions: {sessions}", plan.settings.name),
+    ))
 }
 
 fn describe_store(

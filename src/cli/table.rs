@@ -54,3 +54,8 @@ pub(super) fn counts<'a>(all: impl IntoIterator<Item = (&'a String, &'a u64)>) -
         Vec::from_iter(all.into_iter().filter(|(_, count)| **count > 0).map(|(name, count)| format!("{count} {name}")));
     if some.is_empty() { "none".into() } else { some.join(", ") }
 }
+
+/// What follows the time of something that has happened on one node of a cluster.
+pub fn on_node(node: Option<&str>) -> String {
+    node.map(|node| format!(" on {node}")).unwrap_or_default()
+}

@@ -19,6 +19,8 @@ pub(crate) struct Cluster {
     /// What operators call this node.
     pub node: String,
     pub replicas: u8,
+    /// How many JetStream streams a new cluster spreads its partitions over.
+    pub shards: u32,
     /// How long a node may be silent before this one gives it up.
     pub node_timeout: Duration,
     /// How long this node keeps its clients while it cannot reach NATS.
@@ -47,6 +49,7 @@ impl Cluster {
             name: table.get("name", name).unwrap_or_else(|| "darter".into()),
             node: table.get("node", label).unwrap_or_else(host_name),
             replicas: table.get("replicas", count(1..=5)).unwrap_or(3),
+            shards: table.get("shards", count(1..=64)).unwrap_or(6),
             node_timeout: table.get("node_timeout", times()).unwrap_or(Duration::from_secs(8)),
             patience: table.get("patience", times()).unwrap_or(Duration::from_secs(30)),
             max_queued: table.get("max_queued", count(1..=MAX_COUNT)).unwrap_or(10_000_000),

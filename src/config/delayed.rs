@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bytesize::{KIB, MIB};
 
-use super::problem::ConfigFault;
 use super::table::Table;
 use super::value::{MAX_COUNT, MAX_SIZE, count, duration, size};
 
@@ -16,10 +15,9 @@ pub(crate) struct Delayed {
 }
 
 impl Delayed {
+    pub const UNLIMITED: Self = Self { max_messages: usize::MAX, max_size: u64::MAX, max_delay: Duration::MAX };
+
     pub(super) fn read(root: &mut Table) -> Option<Self> {
-        if root.has("delayed") && root.has("cluster") {
-            root.fault("delayed", ConfigFault::NotInCluster("delayed"));
-        }
         let delays = Duration::from_secs(1)..=Duration::from_hours(10 * 8766);
         root.table("delayed", |table| Self {
             max_messages: table.get("max_messages", count(1..=MAX_COUNT)).unwrap_or(100_000),

@@ -92,8 +92,6 @@ pub(crate) enum ConfigFault {
     AddressTaken(Bind, Bind),
     #[error("first_user would get another password on each node; give all nodes the same password_file instead")]
     FirstUserInCluster,
-    #[error("{0} needs the log of a single node, and does not work in a cluster yet; remove it, or [cluster]")]
-    NotInCluster(&'static str),
     #[error("there may be {0} streams at most; let one stream have several filters")]
     TooManyStreams(usize),
     #[error("there may be {1} {0} at most")]

@@ -65,9 +65,7 @@ impl Sink {
             sink.check(table, &sinks, streams);
             sinks.push(sink);
         });
-        if root.has("sink") && root.has("cluster") {
-            root.fault("sink", ConfigFault::NotInCluster("sink"));
-        } else if sinks.len() > MAX_SINKS {
+        if sinks.len() > MAX_SINKS {
             root.fault("sink", ConfigFault::TooMany("sinks", MAX_SINKS));
         } else if !sinks.is_empty() && !root.has("dead_letters") {
             root.warn("sink", Warning::SinkWithoutDeadLetters);

@@ -54,9 +54,7 @@ impl Stream {
         }));
 
         for key in ["stream", "dead_letters"].into_iter().filter(|key| root.has(key)) {
-            if root.has("cluster") {
-                root.fault(key, ConfigFault::NotInCluster(key));
-            } else if storage.durability == Durability::Memory {
+            if storage.durability == Durability::Memory && !root.has("cluster") {
                 root.fault(key, ConfigFault::Needs(key, "a disk, and storage.durability is \"memory\""));
             }
         }

@@ -3,6 +3,8 @@
 mod delayed;
 mod digests;
 pub mod error;
+mod manager;
+mod partitions;
 pub mod processors;
 pub mod recheck;
 pub mod reload;

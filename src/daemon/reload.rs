@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tracing::{Level, info, warn};
 
+use super::partitions::PartitionHost;
 use super::recheck::{Mode, recheck_all};
 use super::setup::Setup;
 use super::tls_maintenance::TlsMaintenance;
@@ -34,6 +35,8 @@ pub struct Reloader {
     listeners: Listeners,
     bridges: Bridges,
     sinks: Arc<Sinks>,
+    /// In a cluster.
+    partitions: Option<Arc<PartitionHost>>,
     tls_maintenance: TlsMaintenance,
     network: Arc<Network>,
     set_log_level: SetLogLevel,
@@ -65,7 +68,7 @@ impl Reloader {
         setup: Setup,
         mut listeners: Listeners,
         prepared: PreparedListeners,
-        (mut bridges, sinks): (Bridges, Arc<Sinks>),
+        (mut bridges, sinks, partitions): (Bridges, Arc<Sinks>, Option<Arc<PartitionHost>>),
         network: Arc<Network>,
         (set_log_level, history, audit): (SetLogLevel, Option<Arc<History>>, Option<Arc<Audit>>),
     ) -> Self {
@@ -83,6 +86,7 @@ impl Reloader {
             listeners,
             bridges,
             sinks,
+            partitions,
             tls_maintenance,
             network,
             set_log_level,
@@ -229,6 +233,7 @@ impl Reloader {
             history.set_retention(retention);
             self.audit.iter().for_each(|audit| audit.set_retention(retention));
         }
+        self.partitions.iter().for_each(|partitions| partitions.reconfigure(&self.setup));
         self.start_fetching_keys();
         self.bridges.apply(&self.setup.bridges);
         self.tls_maintenance.apply(&self.setup);

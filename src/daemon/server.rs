@@ -8,11 +8,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{oneshot, watch};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 use tracing::info;
 
 use super::delayed;
 use super::error::{DaemonError, Error};
+use super::manager::run_manager;
+use super::partitions::PartitionHost;
 use super::reload::{Reloader, SetLogLevel};
 use super::setup::Setup;
 use crate::admin::{AdminServer, BrokerHandles, DirectoryStore, RunningAdmin};
@@ -21,15 +23,15 @@ use crate::auth::first_user;
 use crate::base::{Budget, Clock, Ticker, Timestamp, WakeQueue, critical};
 use crate::bridge::Bridges;
 use crate::broker::backend::Backend;
-use crate::broker::dispatch::{Dispatch, deliver_fetched};
-use crate::broker::manager::{Command, Manager};
+use crate::broker::manager::Command;
 use crate::broker::recovered::Recovered;
-use crate::broker::state::{BrokerState, Core};
+use crate::broker::state::{BrokerState, Core, Resources};
 use crate::config::{Bind, Config, Durability};
-use crate::net::{Listeners, Network, Workers};
+use crate::net::{Listeners, Network, WorkerPool, Workers};
+use crate::observe::Observers;
 use crate::sink::Sinks;
 use crate::storage::audit::Audit;
-use crate::storage::cluster::{JoinedNode, Membership};
+use crate::storage::cluster::{ClusterError, ClusterSetup, JoinedNode, Membership, forget_migration};
 use crate::storage::history::History;
 use crate::storage::local::{self, DirectoryFile, Event, LocalBackend, Streams};
 
@@ -55,7 +57,7 @@ struct Running {
 enum Storage {
     Memory,
     Local(local::Threads, Streams),
-    Cluster(Membership),
+    Cluster(Membership, Arc<PartitionHost>),
 }
 
 /// The first fault that the broker cannot carry on after.
@@ -94,9 +96,12 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let (store, cluster) = match &storage {
         Storage::Memory => (None, None),
         Storage::Local(threads, streams) => (Some((threads.snapshots.clone(), streams.clone())), None),
-        Storage::Cluster(membership) => (None, Some(membership.node.clone())),
+        Storage::Cluster(membership, partitions) => (None, Some((membership.node.clone(), partitions.clone()))),
     };
-    let (snapshots, streams) = store.unzip();
+    let ((snapshots, streams), (cluster, partitions)) = (store.unzip(), cluster.unzip());
+    let hosted = partitions.as_ref().map(|it| it.hosted.clone()).unwrap_or_default();
+    // The home of a node keeps no entries, and lists its readers all the same.
+    let streams = streams.or_else(|| Some(hosted.get(cluster.as_ref()?.home)?.streams));
     let (directory, sinks) = (setup.directory.clone(), Arc::new(Sinks::new(network.clone(), streams.clone())));
     let bridges = Bridges::new(network.clone(), workers.pool());
     let monitors = bridges.monitors.clone();
@@ -104,7 +109,7 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
         setup,
         listeners,
         prepared,
-        (bridges, sinks.clone()),
+        (bridges, sinks.clone(), partitions.clone()),
         network.clone(),
         (set_log_level, history.clone(), audit.clone()),
     );
@@ -117,6 +122,7 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
     let maintenance = Ticker::start("housekeeper", Duration::from_secs(1), move || {
         broker.env.observers.wall_offset.update(clock.now(), Timestamp::wall());
         critical(|| broker.run_maintenance(clock.now()));
+        partitions.iter().for_each(|partitions| partitions.run_maintenance());
     });
     let writer = history.clone().map(|history| Ticker::start("history", HISTORY_INTERVAL, move || history.flush()));
     let tickers =
@@ -131,6 +137,7 @@ pub(crate) fn launch(setup: Setup, set_log_level: SetLogLevel) -> Result<Broker,
         streams,
         history: history.clone(),
         cluster,
+        hosted,
         directory,
         audit,
         in_force,
@@ -152,13 +159,18 @@ fn start_core(
     failure: &Arc<FatalFault>,
 ) -> Result<(Arc<Network>, Storage, DirectoryStore), DaemonError> {
     let (config, storage, pool, failure) = (&setup.config, &setup.config.storage, workers.pool(), failure.clone());
+    if let Some(plan) = &setup.cluster {
+        return join_cluster((setup, plan), wake_queues, pool, &failure);
+    }
     let budget = Budget::new(config.limits.memory);
     let start = |backend: Arc<dyn Backend>, recovered: Option<Recovered>, directory| {
         // The rights of stored sessions rest on it.
         setup.directory.replace(directory, &mut Scope::default());
         let now = recovered.as_ref().map_or_else(Timestamp::wall, |recovered| recovered.now);
-        let Core { broker, manager, commands } =
-            Core::new(config, setup.policies(), budget.clone(), wake_queues, (backend, recovered));
+        let observers = Observers::new(config.history.is_some()).into();
+        let resources =
+            Resources { budget: budget.clone(), observers, wake_queues, backend, recovered, partition: None };
+        let Core { broker, manager, commands } = Core::new(config, setup.policies(), resources);
         let clock = Clock::starting_at(now);
         broker.env.observers.wall_offset.update(now, Timestamp::wall());
         let network = Network::new(broker, clock);
@@ -166,21 +178,13 @@ fn start_core(
         pool.first().spawn(delayed::publish_when_due(network.clone()));
         network
     };
-    if let Some(plan) = &setup.cluster {
-        let joined = JoinedNode::join(plan, storage)?;
-        let (log, directory) = joined.read_directory()?;
-        // The cluster's log brings the sessions later.
-        let recovered = Recovered { now: Timestamp::wall(), ..Recovered::default() };
-        let network = start(joined.backend.clone(), Some(recovered), directory);
-        let membership =
-            joined.start((network.broker.clone(), network.clock), move |cause| failure.report(cause.into()))?;
-        return Ok((network, Storage::Cluster(membership), DirectoryStore::Cluster(log)));
-    } else if storage.durability == Durability::Memory {
+    if storage.durability == Durability::Memory {
         let (file, directory) = DirectoryFile::open(&storage.dir)?;
         let network = start(LocalBackend::new(Arc::default()).0, None, directory);
         return Ok((network, Storage::Memory, DirectoryStore::Local(file)));
     }
     let (store, recovered) = local::open(storage, &budget)?;
+    forget_migration(&storage.dir);
     let (streams, (event_sender, events)) = (store.streams.clone(), unbounded_channel());
     let (backend, requests) = LocalBackend::new(streams.catalog.clone());
     let (file, directory) = DirectoryFile::open(&storage.dir)?;
@@ -192,6 +196,26 @@ fn start_core(
         store.spawn((journal, storage.sync_interval), router.retained.clone(), timing, requests, event_sender);
     pool.first().spawn(dispatch_store_events(events, network.clone(), failure));
     Ok((network, Storage::Local(threads.map_err(DaemonError::Resources)?, streams), DirectoryStore::Local(file)))
+}
+
+fn join_cluster(
+    (setup, plan): (&Setup, &ClusterSetup),
+    wake_queues: Vec<Arc<WakeQueue>>,
+    pool: Arc<WorkerPool>,
+    failure: &Arc<FatalFault>,
+) -> Result<(Arc<Network>, Storage, DirectoryStore), DaemonError> {
+    let reporting = failure.clone();
+    let joined = JoinedNode::join(plan, &setup.config, move |cause| reporting.report(cause.into()))?;
+    let (log, directory) = joined.read_directory()?;
+    // The rights of stored sessions rest on it.
+    setup.directory.replace(directory, &mut Scope::default());
+    let partitions = Arc::new(PartitionHost::new(joined.node.clone(), setup.clone(), pool, wake_queues));
+    let (membership, is_open) = joined.open_partitions(partitions.clone());
+    let Some(home) = partitions.hosted.get(membership.node.home).filter(|_| is_open) else {
+        membership.leave().ok();
+        return Err(failure.fault.lock().take().unwrap_or(ClusterError::GivenUp.into()));
+    };
+    Ok((home.network, Storage::Cluster(membership, partitions), DirectoryStore::Cluster(log)))
 }
 
 impl Broker {
@@ -257,6 +281,9 @@ impl Running {
         let Self { network, workers, reloader, tickers, history, admin, sinks, storage } = self;
         drop((admin, tickers, reloader));
         sinks.stop();
+        if let Storage::Cluster(_, partitions) = &storage {
+            partitions.stop_sinks();
+        }
         let (broker, clock, (done, disconnected)) = (network.broker.clone(), network.clock, mpsc::channel::<()>());
         workers.pool().first().spawn(async move {
             let (reply, detached) = oneshot::channel();
@@ -275,7 +302,7 @@ impl Running {
         match storage {
             Storage::Memory => Ok(()),
             Storage::Local(threads, _) => Ok(threads.join()?),
-            Storage::Cluster(membership) => Ok(membership.leave()?),
+            Storage::Cluster(membership, _) => Ok(membership.leave()?),
         }
     }
 }
@@ -287,32 +314,16 @@ impl FatalFault {
     }
 }
 
-async fn run_manager(mut manager: Manager, mut commands: UnboundedReceiver<Command>, network: Arc<Network>) {
-    let Network { broker, clock, .. } = &*network;
-    loop {
-        let deadline = clock.instant(manager.next_deadline()).into();
-        let mut first = timeout_at(deadline, commands.recv()).await.ok().flatten();
-        let (next, turn) = (|| first.take().or_else(|| commands.try_recv().ok()), || broker.turn(clock.now()));
-        critical(|| manager.handle(next, &broker.router, &mut turn()));
-        tokio::task::yield_now().await;
-    }
-}
-
 async fn dispatch_store_events(mut events: UnboundedReceiver<Event>, network: Arc<Network>, failure: Arc<FatalFault>) {
     let Network { broker, clock, .. } = &*network;
     while let Some(event) = events.recv().await {
-        match event {
-            Event::Committed(commit) => {
-                let mut dispatch = Dispatch::new(commit);
-                while !critical(|| dispatch.advance(&broker.router.streams, &mut broker.turn(clock.now()))) {
-                    tokio::task::yield_now().await;
+        match event.dispatch(broker, *clock).await {
+            Ok(commit) => {
+                if let Some((journal, commit)) = broker.env.journal().zip(commit) {
+                    journal.complete(&commit, &mut broker.turn(clock.now()).wakes);
                 }
             }
-            Event::Fetched(fetched) => critical(|| deliver_fetched(fetched, &mut broker.turn(clock.now()))),
-            Event::Read(read, page) => {
-                critical(|| broker.router.streams.handle_page(&read, page, &mut broker.turn(clock.now())))
-            }
-            Event::Failed(error) => failure.report(error.into()),
+            Err(error) => failure.report(error.into()),
         }
     }
 }

@@ -1,10 +1,15 @@
 //! What simulations, benchmarks and fuzzers need. None of it is part of the API, and any of it may change.
 
+mod member;
 mod node;
+mod partition;
 mod socket;
+mod stepped;
+mod streams;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::ProgressBar;
@@ -13,7 +18,7 @@ use crate::admin::api::TrialRequest;
 use crate::auth::Principal;
 use crate::auth::directory::{User, user_file};
 use crate::base::Timestamp;
-use crate::broker::journal::SessionId;
+use crate::broker::journal::{Lsn, SessionId};
 use crate::broker::routing::{Route, Subscriber, Subscriptions};
 use crate::broker::session::{Lifetime, PeerKind, Session};
 use crate::config::Config;
@@ -27,7 +32,7 @@ use crate::processing::Processors;
 
 pub use self::node::Node;
 pub use self::socket::Socket;
-pub use crate::storage::cluster::simulated::SimulatedStreams;
+pub use self::streams::SimulatedStreams;
 pub use crate::storage::local::fake::FakeDisk;
 pub use crate::storage::local::{StoreError, Summary};
 
@@ -128,6 +133,29 @@ pub fn is_sound(config: &Config) -> bool {
 /// Whether `darter import mosquitto` succeeds.
 pub fn import(conf: &Path, out: &Path, database: Option<&Path>) -> bool {
     crate::import::mosquitto(conf, out, None, database, &ProgressBar::hidden()).is_ok()
+}
+
+/// Has a node of a cluster read this as another partition's changes to the log, or as the items of its inbox, each behind a byte with its length.
+pub fn feed_cluster(config: &Config, mut input: &[u8], is_for_log: bool) {
+    let streams = SimulatedStreams::default();
+    let mut node = Node::join(&streams, 0, config, 1_800_000_000_000);
+    for number in 1.. {
+        let Some((item, rest)) = input.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
+        else {
+            break;
+        };
+        input = rest;
+        node.member().expect("it has joined").feed(item, Lsn(number), is_for_log);
+        node.advance_time(Duration::from_millis(250));
+        for _ in 0..200 {
+            let worked =
+                node.manage() | node.write().unwrap_or(false) | node.fetch().unwrap_or(false) | node.dispatch();
+            let member = node.member().expect("it has joined");
+            if !(worked | member.send() | member.follow() | member.report() | member.receive() | member.relay()) {
+                break;
+            }
+        }
+    }
 }
 
 /// The bytes of a TCP connection's task, and of its session.

@@ -1,7 +1,7 @@
 //! The real broker, less its sockets, threads and clock. Each method is one step that a task or a thread would take,
 //! and returns whether it found anything to do.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,36 +13,34 @@ use std::time::Duration;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
+use super::member::SimulatedNode;
 use super::socket::Socket;
+use super::stepped::{Shared, SteppedBroker};
+use super::streams::SimulatedStreams;
 use super::{FakeDisk, StoreError};
 use crate::auth::{Address, Identity, Peer, Principal};
-use crate::base::{Budget, Timestamp};
+use crate::base::Timestamp;
 use crate::broker::connection::{Close, ConnectRequest, Handshake};
-use crate::broker::dispatch::{Dispatch, deliver_fetched};
 use crate::broker::journal::{PageItem, Start, StreamQuery};
-use crate::broker::manager::{AttachError, Attached, Command, SessionList};
-use crate::broker::recovered::Recovered;
-use crate::broker::session::Session;
-use crate::broker::state::{BrokerState, Core};
-use crate::config::{Config, Durability};
+use crate::broker::manager::{AttachError, Attached, Command};
+use crate::broker::state::BrokerState;
+use crate::config::Config;
 use crate::daemon::setup::Setup;
 use crate::net::Driver;
 use crate::observe::Discard;
-use crate::storage::cluster::simulated::{SimulatedNode, SimulatedStreams};
-use crate::storage::local::{self, Archive, Event, LocalBackend, Moment, Requests, StreamsReader, Writer};
+use crate::storage::local::Moment;
 
 pub struct Node {
-    core: Core,
-    requests: Requests,
-    reader: Option<StreamsReader>,
-    store: Option<(Writer, Archive)>,
-    /// In a cluster, in place of the store.
-    member: Option<SimulatedNode>,
-    events: VecDeque<Event>,
+    brokers: Brokers,
     /// The discards that have not been reported: whose, for which reason, and how many.
     discards: Vec<(Arc<str>, Discard, u64)>,
     connections: BTreeMap<usize, (ConnectionPhase, Arc<WakeFlag>)>,
     at: Moment,
+}
+
+enum Brokers {
+    Single(Box<SteppedBroker>),
+    Member(Box<SimulatedNode>),
 }
 
 enum ConnectionPhase {
@@ -69,60 +67,66 @@ impl Node {
     }
 
     pub fn start_with_files_of(bytes: u64, disk: &FakeDisk, config: &Config, wall: u64) -> Result<Self, StoreError> {
-        let (storage, wall) = (&config.storage, Timestamp(wall));
-        let (budget, is_stored) = (Budget::new(config.limits.memory), storage.durability != Durability::Memory);
-        let open = || local::open_on(Arc::new(disk.clone()), storage, &budget, wall, bytes);
-        let (store, recovered) = is_stored.then(open).transpose()?.unzip();
-        let at = Moment { now: recovered.as_ref().map_or(wall, |recovered| recovered.now), wall };
-        let streams = store.as_ref().map(|store| store.streams.clone());
-        let (backend, requests) = LocalBackend::new(streams.as_ref().map(|it| it.catalog.clone()).unwrap_or_default());
-        let backend = (backend as _, recovered);
-        let core = Core::new(config, load(config).policies(), budget, Vec::new(), backend);
-        let halves = store.zip(core.broker.env.store.as_ref());
-        let store = halves.map(|(store, broker_side)| {
-            store.start(broker_side.journal.clone(), core.broker.router.retained.clone(), at.now)
-        });
-        Ok(Self { store: store.transpose()?, reader: streams.map(|it| it.reader()), ..Self::new(core, requests, at) })
+        let wall = Timestamp(wall);
+        let (broker, now) = SteppedBroker::start((disk, bytes), (&load(config), Shared::new(config)), None, wall)?;
+        Ok(Self::new(Brokers::Single(broker.into()), Moment { now, wall }))
     }
 
-    /// A node of the cluster that `streams` hold. It can serve once it has followed the log to its end.
+    /// A node of the cluster that `streams` hold. It can serve once its partition is open.
     pub fn join(streams: &SimulatedStreams, identity: usize, config: &Config, wall: u64) -> Self {
-        let (now, budget, setup) = (Timestamp(wall), Budget::new(config.limits.memory), load(config));
-        let start = |backend| {
-            Core::new(
-                config,
-                setup.policies(),
-                budget,
-                Vec::new(),
-                (backend, Some(Recovered { now, ..Recovered::default() })),
-            )
-        };
-        let (member, core) = SimulatedNode::join(streams, identity, now, start);
-        Self { member: Some(member), ..Self::new(core, LocalBackend::new(Arc::default()).1, Moment { now, wall: now }) }
+        let now = Timestamp(wall);
+        Self::new(
+            Brokers::Member(SimulatedNode::join(streams, identity, load(config), now).into()),
+            Moment { now, wall: now },
+        )
     }
 
-    fn new(core: Core, requests: Requests, at: Moment) -> Self {
-        let (events, discards, connections) = (VecDeque::new(), Vec::new(), BTreeMap::new());
-        Self { core, requests, reader: None, store: None, member: None, events, discards, connections, at }
+    fn new(brokers: Brokers, at: Moment) -> Self {
+        Self { brokers, discards: Vec::new(), connections: BTreeMap::new(), at }
     }
 
     /// What only the node of a cluster does.
     pub fn member(&mut self) -> Option<&mut SimulatedNode> {
-        self.member.as_mut()
+        if let Brokers::Member(member) = &mut self.brokers { Some(member) } else { None }
+    }
+
+    /// The one that serves the connections.
+    fn broker(&self) -> &Arc<BrokerState> {
+        match &self.brokers {
+            Brokers::Single(only) => &only.core.broker,
+            Brokers::Member(member) => &member.partitions[&member.home].broker.core.broker,
+        }
+    }
+
+    fn all(&self) -> Vec<&SteppedBroker> {
+        match &self.brokers {
+            Brokers::Single(only) => vec![only],
+            Brokers::Member(member) => member.partitions.values().map(|partition| &partition.broker).collect(),
+        }
+    }
+
+    fn step(
+        &mut self,
+        step: impl Fn(&mut SteppedBroker, Moment) -> Result<bool, StoreError>,
+    ) -> Result<bool, StoreError> {
+        let at = self.at;
+        match &mut self.brokers {
+            Brokers::Single(only) => step(only, at),
+            Brokers::Member(member) => member.step(|broker| step(broker, at)),
+        }
     }
 
     pub fn reload(&mut self, config: &Config) {
-        let (broker, setup) = (&self.core.broker, load(config));
-        let listener_policies = setup.listener_policies();
-        broker.reconfigure(config, setup.policies(), self.at.now);
-        self.sessions().iter().for_each(|session| _ = session.renew(&listener_policies, &mut broker.turn(self.at.now)));
-        self.core.manager.groups().iter().for_each(|group| group.lock().recheck_rights(&mut broker.turn(self.at.now)));
-        broker.router.streams.wake_readers(&mut broker.turn(self.at.now));
+        let setup = load(config);
+        self.all().iter().for_each(|broker| broker.reload(&setup, self.at.now));
+        if let Some(member) = self.member() {
+            member.setup = setup;
+        }
     }
 
     /// Asks every connection to close.
     pub fn shut_down(&mut self) {
-        drop(self.core.broker.commands.send(Command::Shutdown(oneshot::channel().0)));
+        drop(self.broker().commands.send(Command::Shutdown(oneshot::channel().0)));
     }
 
     pub fn accept(&mut self, id: usize) {
@@ -136,7 +140,7 @@ impl Node {
 
     pub fn hang_up(&mut self, id: usize) {
         if let Some((ConnectionPhase::Open(driver, _), _)) = self.connections.remove(&id) {
-            driver.close(&Close::Hangup, &mut self.core.broker.turn(self.at.now));
+            driver.close(&Close::Hangup, &mut self.broker().turn(self.at.now));
         }
     }
 
@@ -170,7 +174,7 @@ impl Node {
             return Ok(false);
         }
         let (phase, woken) = self.connections.remove(&id).expect("the connection is open");
-        let (broker, waker) = (&*self.core.broker, Waker::from(woken.clone()));
+        let (broker, waker) = (&*self.broker().clone(), Waker::from(woken.clone()));
         let phase = phase
             .advance(socket, &mut Context::from_waker(&waker), broker, self.at.now)
             .map_err(|close| close.to_string())?;
@@ -179,38 +183,27 @@ impl Node {
     }
 
     pub fn manage(&mut self) -> bool {
-        let Core { broker, manager, commands } = &mut self.core;
-        let is_due = !commands.is_empty() || manager.next_deadline() <= self.at.now;
-        manager.handle(|| commands.try_recv().ok(), &broker.router, &mut broker.turn(self.at.now));
-        is_due
+        self.step(|broker, at| Ok(broker.manage(at.now))).unwrap_or_default()
     }
 
     pub fn write(&mut self) -> Result<bool, StoreError> {
-        let Some((writer, _)) = &mut self.store else { return Ok(self.member().is_some_and(SimulatedNode::write)) };
-        let commit = writer.commit(self.at)?;
-        let wrote = commit.is_some();
-        self.events.extend(commit.map(Event::Committed));
-        writer.maintain(self.at).map(|_| wrote)
+        self.step(SteppedBroker::write)
     }
 
     pub fn fetch(&mut self) -> Result<bool, StoreError> {
-        let (Some((_, archive)), Ok(fetch)) = (&mut self.store, self.requests.fetches.try_recv()) else {
-            return Ok(self.member().is_some_and(SimulatedNode::fetch));
-        };
-        self.events.push_back(Event::Fetched(archive.serve(fetch, self.at.now)?));
-        Ok(true)
+        self.step(|broker, at| broker.fetch(at.now))
     }
 
     pub fn read_stream(&mut self) -> Result<bool, StoreError> {
-        let (Some(reader), Ok(read)) = (&mut self.reader, self.requests.reads.try_recv()) else { return Ok(false) };
-        let page = reader.read(&read.query)?;
-        self.events.push_back(Event::Read(read, page));
-        Ok(true)
+        self.step(|broker, _| broker.read_stream())
     }
 
     /// The offsets of a stream that can be read, and the payloads from `from` on.
     pub fn stream(&mut self, name: &str, from: u64) -> (Range<u64>, Vec<(u64, Vec<u8>)>) {
-        let Some((stream, reader)) = self.core.broker.router.streams.named(name).zip(self.reader.as_mut()) else {
+        let (broker, Brokers::Single(only)) = (self.broker().clone(), &mut self.brokers) else {
+            panic!("only a single node reads its streams")
+        };
+        let Some((stream, reader)) = broker.router.streams.named(name).zip(only.reader.as_mut()) else {
             return (0..0, Vec::new());
         };
         let (mut query, mut entries) = (StreamQuery::new(stream.id, Start::Offset(from), usize::MAX), Vec::new());
@@ -224,34 +217,23 @@ impl Node {
             }
             query.from = Start::Offset(page.next);
             if page.is_last {
-                return (self.core.broker.env.backend.first_offset(stream.id)..page.next, entries);
+                return (broker.env.backend.first_offset(stream.id)..page.next, entries);
             }
         }
     }
 
     pub fn maintain(&mut self) -> Result<bool, StoreError> {
-        self.store.as_mut().map_or(Ok(false), |(_, archive)| archive.maintain(self.at.now))
+        self.step(|broker, at| broker.maintain(at.now))
     }
 
     pub fn dispatch(&mut self) -> bool {
-        let turn = || self.core.broker.turn(self.at.now);
-        match self.events.pop_front() {
-            Some(Event::Committed(commit)) => {
-                let mut dispatch = Dispatch::new(commit);
-                while !dispatch.advance(&self.core.broker.router.streams, &mut turn()) {}
-            }
-            Some(Event::Fetched(fetched)) => deliver_fetched(fetched, &mut turn()),
-            Some(Event::Read(read, page)) => self.core.broker.router.streams.handle_page(&read, page, &mut turn()),
-            Some(Event::Failed(_)) => return false,
-            None => return self.member().is_some_and(SimulatedNode::dispatch),
-        }
-        true
+        self.step(|broker, at| Ok(broker.dispatch(at.now))).unwrap_or_default()
     }
 
     /// Moves the clock, fires the connections' timers, and runs each second's maintenance once.
     pub fn advance_time(&mut self, time: Duration) {
         self.at = self.at.resumed(self.at.wall + time);
-        if let Some(member) = &mut self.member {
+        if let Brokers::Member(member) = &mut self.brokers {
             member.set_time(self.at.now);
         }
         for (phase, woken) in self.connections.values() {
@@ -260,8 +242,11 @@ impl Node {
             }
         }
         self.collect_discards();
-        let broker = &self.core.broker;
+        let broker = self.broker().clone();
         let totals = Discard::all().map(|reason| (reason, broker.env.observers.discards.total(reason)));
+        let others =
+            self.all().into_iter().map(|other| &other.core.broker).filter(|other| !Arc::ptr_eq(other, &broker));
+        others.for_each(|other| other.maintain_queues(self.at.now));
         broker.run_maintenance(self.at.now);
         // Of what maintenance both discards and reports, only the totals can be learnt.
         let differences = totals.map(|(reason, total)| {
@@ -278,27 +263,28 @@ impl Node {
     }
 
     fn collect_discards(&mut self) {
-        let discards = &self.core.broker.env.observers.discards;
-        discards.report(|owner, reason, count, _| self.discards.push((owner.clone(), reason, count)));
-    }
-
-    /// The first few thousand sessions.
-    fn sessions(&self) -> Vec<Arc<Session>> {
-        self.core.manager.list_more(SessionList::EMPTY).into_sessions()
+        let observers = self.broker().env.observers.clone();
+        observers.discards.report(|owner, reason, count, _| self.discards.push((owner.clone(), reason, count)));
     }
 
     /// All that the broker holds for its clients.
     pub fn holdings(&self) -> [(&'static str, u64); 8] {
-        let Core { broker, manager, .. } = &self.core;
+        let (broker, sum) = (self.broker(), |count: fn(&SteppedBroker) -> u64| self.all().into_iter().map(count).sum());
         [
             ("bytes of messages", broker.env.budget.used()),
             ("bytes of retained messages", broker.router.retained.read().size().1),
-            ("sessions", self.sessions().len() as u64),
-            ("subscriptions", manager.subscription_count()),
-            ("traces in the manager", manager.remaining_state()),
-            ("groups", manager.groups().len() as u64),
-            ("stored queues", broker.env.store.as_ref().map_or(0, |store| store.consumers.len() as u64)),
-            ("messages in the cluster's queues", self.member.as_ref().map_or(0, SimulatedNode::queued)),
+            ("sessions", sum(|it| it.sessions().len() as u64)),
+            ("subscriptions", sum(|it| it.core.manager.subscription_count())),
+            ("traces in the manager", sum(|it| it.core.manager.remaining_state())),
+            ("groups", sum(|it| it.core.manager.groups().len() as u64)),
+            (
+                "stored queues",
+                sum(|it| it.core.broker.env.store.as_ref().map_or(0, |store| store.consumers.len() as u64)),
+            ),
+            (
+                "entries in the control log",
+                if let Brokers::Member(member) = &self.brokers { member.entries() } else { 0 },
+            ),
         ]
     }
 }

@@ -143,17 +143,15 @@ impl WeakMessage {
 pub struct RoutedMessage<'a> {
     pub message: MessageRef<'a>,
     owned: Option<Message>,
-    /// Its number among what has been sent to other nodes, or 0.
-    pub serial: u64,
 }
 
 impl<'a> RoutedMessage<'a> {
     pub fn borrowed(message: MessageRef<'a>) -> Self {
-        Self { message, owned: None, serial: 0 }
+        Self { message, owned: None }
     }
 
     pub fn owned(message: &'a Message) -> Self {
-        Self { message: message.view(), owned: Some(message.clone()), serial: 0 }
+        Self { message: message.view(), owned: Some(message.clone()) }
     }
 
     pub fn keep(&mut self, budget: &Budget) -> Message {

@@ -152,20 +152,12 @@ mod tests {
     use crate::auth::{ListenerPolicies, Principal};
     use crate::base::budget::Budget;
     use crate::base::time::Clock;
-    use crate::broker::backend::Backend;
     use crate::broker::connection::Handshake;
-    use crate::broker::journal::Fetch;
-    use crate::broker::state::{BrokerState, Core};
+    use crate::broker::state::{BrokerState, Core, Resources};
     use crate::config::Config;
     use crate::net::transport::Unread;
-
-    struct NoStore;
-
-    impl Backend for NoStore {
-        fn fetch(&self, _: Fetch) -> bool {
-            false
-        }
-    }
+    use crate::observe::Observers;
+    use crate::storage::local::LocalBackend;
 
     /// Its reads are pending, or else panic.
     struct Stream {
@@ -188,13 +180,12 @@ mod tests {
 
     /// A broker, a client of it with a retained Will and a Keep Alive of 10 s, and what lets the manager work.
     async fn connect() -> (Arc<BrokerState>, Connection, impl FnMut()) {
-        let (config, now, backend) = (Config::default(), Timestamp(0), Arc::new(NoStore));
+        let (config, now, backend) = (Config::default(), Timestamp(0), LocalBackend::new(Arc::default()).0);
+        let (budget, observers) = (Budget::new(u64::MAX), Observers::new(false).into());
         let core = Core::new(
             &config,
             (ListenerPolicies::default(), &Default::default()),
-            Budget::new(u64::MAX),
-            Vec::new(),
-            (backend, None),
+            Resources { budget, observers, wake_queues: Vec::new(), backend, recovered: None, partition: None },
         );
         let Core { broker, mut manager, mut commands } = core;
         let managed = broker.clone();

@@ -58,9 +58,16 @@ impl Destination {
     }
 
     /// The offset to go on from. `has_resumed` says whether this has succeeded before, since the broker started.
-    pub async fn resume(&mut self, stored: &StoredSink, has_resumed: bool) -> Result<u64, Failure> {
+    pub async fn resume(
+        &mut self,
+        stored: &StoredSink,
+        has_resumed: bool,
+        is_owner: impl Future<Output = ()>,
+    ) -> Result<u64, Failure> {
         match &mut self.connection {
-            Connection::Postgres(postgres) => in_time(&self.setup, postgres.resume(stored, has_resumed)).await,
+            Connection::Postgres(postgres) => {
+                in_time(&self.setup, postgres.resume(stored, has_resumed, is_owner)).await
+            }
             _ => Ok(stored.next),
         }
     }

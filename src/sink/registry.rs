@@ -20,8 +20,10 @@ use crate::storage::local::Streams;
 /// All methods but [`Self::all`] block.
 pub struct Sinks {
     network: Arc<Network>,
-    /// Absent without a local store. There are no sinks then.
+    /// Absent without a store. There are no sinks then.
     files: Option<Streams>,
+    /// In a cluster, only those whose streams this partition keeps are among `all`.
+    setups: ArcSwap<Vec<Arc<SinkSetup>>>,
     all: ArcSwap<Vec<Sink>>,
     tasks: Mutex<Tasks>,
 }
@@ -35,12 +37,16 @@ struct Tasks {
 
 impl Sinks {
     pub fn new(network: Arc<Network>, files: Option<Streams>) -> Self {
-        Self { network, files, all: ArcSwap::default(), tasks: Mutex::default() }
+        Self { network, files, setups: ArcSwap::default(), all: ArcSwap::default(), tasks: Mutex::default() }
     }
 
     /// In the order of the configuration.
     pub fn all(&self) -> Arc<Vec<Sink>> {
         self.all.load_full()
+    }
+
+    pub fn setup_of(&self, name: &str) -> Option<Arc<SinkSetup>> {
+        self.setups.load().iter().find(|setup| setup.settings.name == name).cloned()
     }
 
     pub fn named(&self, name: &str) -> Option<Sink> {
@@ -52,10 +58,15 @@ impl Sinks {
         let tasks = &mut *self.tasks.lock();
         tasks.stop(|setup| !setups.iter().any(|new| **new == *setup));
         configure();
+        self.setups.store(setups.to_vec().into());
         let sink = |setup: &Arc<SinkSetup>| {
             let (name, setup) = (&setup.settings.name, setup.clone());
             let progress = self.named(name).map(|earlier| earlier.progress).unwrap_or_default();
-            Some(Sink { cursor: self.network.broker.router.streams.sink(name)?, setup, progress })
+            Some(Sink {
+                cursor: self.network.broker.router.streams.sink(name).filter(|it| it.is_configured())?,
+                setup,
+                progress,
+            })
         };
         self.all.store(Vec::from_iter(setups.iter().filter_map(sink)).into());
         self.start_missing(tasks);

@@ -12,7 +12,7 @@ use super::batch::{Batch, Row};
 use super::destination::Destination;
 use super::failure::{Failure, WriteError, quoting};
 use super::progress::{Sink, State};
-use crate::broker::journal::{CommitPoint, Gap};
+use crate::broker::journal::{ClusterRecord, CommitPoint, Gap, Record, Urgency};
 use crate::broker::stream::Stream;
 use crate::broker::turn::Turn;
 use crate::net::Network;
@@ -70,7 +70,7 @@ impl Task {
         self.until_committed(recorded).await;
         let mut destination = Destination::open(&self.sink.setup).await?;
         let has_resumed = self.sink.progress.lock().has_resumed;
-        let next = destination.resume(&stored, has_resumed).await?;
+        let next = destination.resume(&stored, has_resumed, self.until_known_to_own()).await?;
         self.sink.progress.lock().has_resumed = true;
         self.advance(next, 0);
 
@@ -207,6 +207,14 @@ impl Task {
         let env = &self.network.broker.env;
         if let Some(journal) = env.journal().filter(|_| env.dead_letters.are_on()) {
             self.until_committed(journal.commit_now()).await;
+        }
+    }
+
+    /// In a cluster, resolves only if no other node has taken the sink over.
+    async fn until_known_to_own(&self) {
+        if self.network.broker.env.partition.is_some() {
+            let point = self.turn().record(&Record::Cluster(ClusterRecord::Check), Urgency::Now);
+            self.until_committed(point).await;
         }
     }
 

@@ -4,3 +4,4 @@ pub mod audit;
 pub mod cluster;
 pub mod history;
 pub mod local;
+mod tar_writer;

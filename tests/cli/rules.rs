@@ -61,12 +61,6 @@ fn each_fault_is_reported_with_its_line() {
         ("stream = \"meters\"", "stream = \"metres\"", "darter.toml:22: sink.stream must be the name of a [[stream]]"),
         ("url_env = \"", "url = \"mysql://me:secret@", "darter.toml:23: sink.url must start with postgres://"),
         ("url_env = \"", "table = \"t\"\nurl = \"http://", "darter.toml:23: table needs a postgres:// URL"),
-        ("[[sink]]", "[cluster]\nnats = [\"nats://127.0.0.1\"]\n[[sink]]", "sink needs the log of a single node"),
-        (
-            "[[sink]]",
-            "[cluster]\nnats = [\"nats://127.0.0.1\"]\n[delayed]\n[[sink]]",
-            "delayed needs the log of a single node",
-        ),
         ("power.json", "broken.json", "broken.json:2: not valid JSON"),
         ("power.json", "remote.json", "nothing is fetched from the network"),
     ];

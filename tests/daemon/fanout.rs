@@ -21,6 +21,8 @@ fn a_crowd_gets_every_message_in_order_and_each_member_on_its_own_terms() {
     sleeper.disconnect();
     let mut publisher = broker.subscriber(V5, "publisher", "t/#", NO_LOCAL);
 
+    // In a cluster, the order holds only among messages that are published at QoS 0, and among the others.
+    let is_spread = std::env::var_os("SPREAD").is_some();
     // Runs of every length, ended by another topic, a higher QoS, a large payload or the limit on a run's size.
     let messages = Vec::from_iter((0..1000).map(|n| {
         let size = if n % 301 == 7 {
@@ -30,8 +32,11 @@ fn a_crowd_gets_every_message_in_order_and_each_member_on_its_own_terms() {
         } else {
             n % 50
         };
-        let message =
-            Publish::new(if n % 97 == 3 { "t/b" } else { "t/a" }, format!("{n:size$}"), u8::from(n % 211 == 5));
+        let message = Publish::new(
+            if n % 97 == 3 { "t/b" } else { "t/a" },
+            format!("{n:size$}"),
+            u8::from(n % 211 == 5 && !is_spread),
+        );
         message.with(MessageExpiry(600)).with(ContentType(n.to_string()))
     }));
     publisher.publish_all(messages.clone());

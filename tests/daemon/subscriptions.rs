@@ -177,7 +177,7 @@ fn deliveries_under_way_are_completed_after_unsubscribe() {
 }
 
 #[test]
-fn all_sessions_share_one_limit_on_the_size_of_subscriptions() {
+fn all_sessions_share_one_limit_on_the_size_of_subscriptions_on_a_single_node() {
     let broker = Broker::with("[limits]\nmax_subscriptions_size = '1MiB'");
     let filters = Vec::from_iter((0..9).map(|number| format!("{number:60000}")));
     let mut holders = Vec::from_iter(filters[..8].iter().map(|filter| broker.subscriber(V5, "", filter, 0)));

@@ -42,6 +42,18 @@ fn store() {
 }
 
 #[test]
+fn cluster() {
+    // Each kind of record, with fields that are all the same small number or letter.
+    let item = |kind: u8, fill: u8| [&[60, kind][..], &[fill; 59]].concat();
+    let items = |is_for_log: u8, fill| [vec![is_for_log], (0..15).flat_map(|kind| item(kind, fill)).collect()].concat();
+    exercise(
+        "cluster",
+        targets::cluster,
+        [0, 1].into_iter().flat_map(|is_for_log| [0, 1, 2].map(|fill| items(is_for_log, fill))),
+    );
+}
+
+#[test]
 fn replay() {
     let starts = ["earliest", "now", "1h 30m", "2026-03-01T08:00:00.5-05:00", "@1500"];
     exercise("replay", targets::replay, starts.map(|from| format!("meters/{from}/a/+/#").into_bytes()));

@@ -74,6 +74,12 @@ pub fn store(input: &[u8]) {
     }
 }
 
+/// A byte that says whether the rest is for a cluster's log or for an inbox.
+pub fn cluster(input: &[u8]) {
+    let Some((&kind, items)) = input.split_first() else { return };
+    internals::feed_cluster(&NARROW.with(Config::clone), items, kind & 1 == 1);
+}
+
 /// What is accepted as a replay has a stream, a start and a filter.
 pub fn replay(input: &[u8]) {
     let is_replay = internals::is_replay(&[b"$replay/", input].concat());

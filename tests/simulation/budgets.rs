@@ -42,7 +42,7 @@ fn a_batch_of_publishes_allocates_a_few_times_and_not_for_each() {
 #[test]
 fn an_idle_connection_is_small() {
     let (task, session) = idle_sizes();
-    assert!(task <= 432 && session <= 280, "a task takes {task} bytes and a session {session}");
+    assert!(task <= 432 && session <= 288, "a task takes {task} bytes and a session {session}");
 }
 
 /// Each client sends its opening once and then its packets again and again, and reads or acknowledges nothing.

@@ -64,6 +64,11 @@ impl Connect {
         Self::new(version, id).clean_start(false).with(Property::SessionExpiry(3600))
     }
 
+    /// The same, whatever the broker's clock says.
+    pub fn never_expiring(version: Version, id: &str) -> Self {
+        Self::new(version, id).clean_start(false).with(Property::SessionExpiry(u32::MAX))
+    }
+
     pub fn clean_start(self, clean_start: bool) -> Self {
         Self { clean_start, ..self }
     }

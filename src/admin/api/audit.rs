@@ -28,7 +28,7 @@ pub struct Selection {
     last: Option<usize>,
 }
 
-/// Who has changed what on this node, and who has tried to: the oldest entry first, and one to a line.
+/// Who has changed what, and who has tried to: the oldest entry first, and one to a line.
 #[utoipa::path(get, path = "/audit", security(("token" = ["admin"])), params(Selection), responses(
     (status = OK, body = AuditEntry, content_type = "application/x-ndjson"), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn audit(

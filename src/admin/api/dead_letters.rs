@@ -88,9 +88,9 @@ pub async fn requeue(State(admin): Admin, Query(selection): Query<Selection>) ->
             let first = cx.turn.backend.first_offset(id);
             drop(reply.send((selection.requeue(&page, first, &mut outcome, manager, cx), outcome)));
         };
-        admin.broker().commands.send(Command::Run(Box::new(task))).map_err(|_| ApiError::Stopping)?;
+        admin.broker().commands.send(Command::Run(Box::new(task))).map_err(|_| admin.manager_error())?;
         let commit_point;
-        (commit_point, outcome) = answer.await.map_err(|_| ApiError::Stopping)?;
+        (commit_point, outcome) = answer.await.map_err(|_| admin.manager_error())?;
         admin.commit(commit_point).await?;
     }
     let (client, reason) = (selection.client.as_deref(), selection.reason.as_deref());
@@ -146,7 +146,7 @@ impl Selection {
             let is_wanted = || self.matches(&entry) && !broker.env.dead_letters.lock().requeued.contains(offset);
             let Some((name, own_offset)) = SinkCursor::of_letter(&entry).filter(|_| is_wanted()) else { continue };
             let describe = |failure: &sink::Failure| format!("the sink {name} does not take it: {failure}");
-            let requeuer = match (requeuers.entry(name.into()), admin.handles.sinks.named(name)) {
+            let requeuer = match (requeuers.entry(name.into()), admin.handles.sinks.setup_of(name)) {
                 (Entry::Occupied(known), _) => known.into_mut(),
                 (Entry::Vacant(new), Some(sink)) => new.insert(Requeuer::open(sink).await.map_err(|it| describe(&it))),
                 (Entry::Vacant(new), None) => new.insert(Err(format!("there is no sink {name} any more"))),
@@ -154,7 +154,12 @@ impl Selection {
             let cause = match requeuer {
                 Err(cause) => cause.clone(),
                 Ok(open) => match open.write(own_offset, &entry).await {
-                    Ok(()) => {
+                    Ok(is_written) => {
+                        admin
+                            .handles
+                            .sinks
+                            .named(name)
+                            .inspect(|sink| sink.progress.lock().written += u64::from(is_written));
                         let turn = &mut broker.turn(admin.now());
                         dead_letters::note_requeued(offset, turn.backend.first_offset(stream), turn);
                         (commit_point, outcome.requeued) = (turn.take_commit_point(), outcome.requeued + 1);

@@ -37,14 +37,14 @@ pub struct Selection {
     last: Option<usize>,
 }
 
-/// This node's events, the oldest first and one to a line.
+/// The events, the oldest first and one to a line.
 ///
 /// Times that have no history come first, as `no_history`. Clients that lost their connections together are followed by
 /// a `disconnected_together`, which says what they have in common.
 #[utoipa::path(get, path = "/events", security(("token" = ["viewer"])), params(Selection), responses(
     (status = OK, body = EventLine, content_type = "application/x-ndjson"), (status = 400, body = Failure), (status = 409, body = Failure)))]
 pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> Result<Response, ApiError> {
-    let (history, clock) = (admin.handles.history.clone().ok_or(ApiError::NoHistory)?, admin.wall_clock());
+    let clock = admin.wall_clock();
     let Selection { since, until, client, kind, search, last } = selection;
     let kinds = [&Event::KINDS[..], &[TOGETHER]].concat();
     if kind.as_deref().is_some_and(|kind| !kinds.contains(&kind)) {
@@ -53,7 +53,7 @@ pub async fn events(State(admin): Admin, Query(selection): Query<Selection>) -> 
     let [since, until] = [since, until].map(|bound| bound.map(|bound| clock.resolve(bound.parse()?)).transpose());
     let (since, until) = (since?, until?.unwrap_or(Timestamp::NEVER));
     admin.broker().report_discards(clock.now);
-    let history = Arc::new(blocking(move || history.view()).await?);
+    let history = Arc::new(admin.history_view().await?.ok_or(ApiError::NoHistory)?);
     let span = Span { since: since.unwrap_or_else(|| (until.min(clock.now) - DAY).max(history.earliest())), until };
     let view = history.clone();
     let gaps = blocking(move || view.gaps(span)).await??;
@@ -105,7 +105,7 @@ impl Listing {
         let is_wanted = self.kind.as_deref().is_none_or(|kind| kind == TOGETHER || kind == "disconnected");
         if let Some(incident) = incident.filter(|_| is_wanted) {
             let (at, kind, text) = (self.clock.time(incident.first), TOGETHER.into(), incident.describe());
-            self.add_line(&EventLine { at, client_id: None, kind, text, user: None, address: None });
+            self.add_line(&EventLine { at, client_id: None, kind, text, user: None, address: None, node: None });
         }
     }
 

@@ -7,11 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use crate::admin::diagnosis::silent_node;
+use crate::admin::report::StreamStatus;
+
 pub fn statuses(all: &[Value]) -> Value {
     let mut status = all.first().cloned().unwrap_or_default();
     let sums = [
         "connections",
         "sessions",
+        "subscriptions",
+        "dead_letters",
+        "delayed",
         "waiting",
         "queued",
         "in_flight",
@@ -35,11 +41,13 @@ pub fn statuses(all: &[Value]) -> Value {
         queues.sort_by_key(|queue| Reverse(queue["messages"].as_u64()));
         status[key] = queues.into_iter().take(10).collect();
     }
-    status["bridges"] = bridges(&Vec::from_iter(all.iter().map(|one| one["bridges"].clone())));
+    let each = |key| Vec::from_iter(all.iter().map(|one| one[key].clone()));
+    (status["bridges"], status["streams"], status["sinks"]) =
+        (bridges(&each("bridges")), streams(&each("streams"), 1), sinks(&each("sinks")));
     status
 }
 
-/// Those of each node, and one for each setting in whose files the nodes differ. A node of the first release has no digests.
+/// Those of each node, and one for each setting in whose files the nodes differ.
 pub fn warnings(statuses: &[(String, Option<Value>)]) -> Value {
     let mut statuses = Vec::from_iter(statuses.iter().filter_map(|(name, status)| Some((&**name, status.as_ref()?))));
     statuses.sort_by_key(|(name, _)| *name);
@@ -74,6 +82,9 @@ pub fn node(name: &str, status: Option<&Value>) -> Value {
         "uptime_seconds": field("uptime_seconds"),
         "connections": field("connections"),
         "sessions": field("sessions"),
+        "waiting_messages": status.map(|status| &status["waiting"]["messages"]),
+        "resident_bytes": status.map(|status| &status["memory"]["resident_bytes"]),
+        "draining": field("draining"),
     })
 }
 
@@ -94,6 +105,18 @@ pub fn bridges(all: &[Value]) -> Value {
     bridges.sort_by_key(|bridge| (text(bridge, "name"), bridge["state"] == "standby"));
     bridges.dedup_by_key(|bridge| text(bridge, "name"));
     bridges.into()
+}
+
+pub fn streams(all: &[Value], most_readers: usize) -> Value {
+    let streams = items(all, "").into_iter().filter_map(|stream| serde_json::from_value(stream).ok());
+    json!(StreamStatus::joined(streams.collect(), most_readers))
+}
+
+/// Each runs on one node.
+pub fn sinks(all: &[Value]) -> Value {
+    let mut sinks = items(all, "");
+    sinks.sort_by_key(|sink| text(sink, "name"));
+    sinks.into()
 }
 
 /// Each schema and rule with the counts of all nodes.
@@ -199,8 +222,7 @@ pub fn client_reports(all: &[Value], silent: &[String]) -> Value {
     timeline.sort_by_cached_key(|entry| text(entry, "at"));
     let is_known = timeline.iter().any(|entry| entry["kind"] != "no_history") || !report["session"].is_null();
     diagnosis.retain(|finding| !(is_known && finding["kind"] == "unknown") && seen.insert(text(finding, "text")));
-    let gap = |name| json!({ "kind": "silent_node", "text": format!("The node {name} did not answer, so what happened there is missing.") });
-    diagnosis.extend(silent.iter().map(gap));
+    diagnosis.extend(silent.iter().map(|name| json!(silent_node(name))));
     (report["timeline"], report["diagnosis"]) = (timeline.into(), diagnosis.into());
     report
 }

@@ -13,9 +13,11 @@ mod drain;
 mod events;
 mod listeners;
 mod merge;
+mod merged_lines;
 mod page;
 mod publish;
 mod queues;
+mod rebalance;
 mod reload;
 mod retained;
 mod roles;
@@ -36,13 +38,21 @@ use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::routing::{delete, get};
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub use self::backup::LENGTH_HEADER;
+use super::auditing;
+use super::capacity::{self, MAX_BODY};
+use super::directory::COMMIT_ROUTE;
+use super::error::as_failure;
+use super::guard::{self, Guard};
+use super::state::{Admin, AdminState};
+use crate::config;
+
+pub use self::backup::{CLUSTER_HEADER, LENGTH_HEADER};
 pub use self::bans::BanInfo;
 pub use self::certificates::CertificateInfo;
 pub use self::dead_letters::Requeued;
@@ -51,6 +61,7 @@ pub use self::drain::Drain;
 pub use self::page::Page;
 pub use self::publish::Published;
 pub use self::queues::Dropped;
+pub use self::rebalance::Rebalanced;
 pub use self::retained::Deleted;
 pub use self::roles::RoleInfo;
 pub use self::rules::TrialRequest;
@@ -59,25 +70,19 @@ pub use self::tokens::TokenInfo;
 pub use self::trace::TraceLine;
 pub use self::user_import::{ImportProgress, Imported};
 pub use self::users::{DeletedUser, UserInfo};
-use super::capacity::{self, MAX_BODY};
-use super::directory::COMMIT_ROUTE;
 pub use super::error::Failure;
-use super::error::as_failure;
-use super::guard::{self, Guard};
 pub use super::report::{
-    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine, Payload,
-    Problem, ProcessingCounts, RetainedMessage, RuleStatus, SessionDetail, SessionSummary, SinkStatus, Status,
-    StreamStatus, TopicReport, Trial, Waiting, WaitingFor,
+    BridgeStatus, ClientReport, ClusterStatus, DeadLetterCounts, EventLine, Finding, MessageLine, MissedLine,
+    NodeStatus, Payload, Problem, ProcessingCounts, RetainedMessage, RuleStatus, SessionDetail, SessionSummary,
+    SinkStatus, Status, StreamStatus, TopicReport, Trial, Waiting, WaitingFor,
 };
-use super::state::{Admin, AdminState};
-use super::{auditing, nodes};
-use crate::config;
 
 /// With `settings` it is for the HTTP port, and otherwise for the control socket. The last layer sees a request first.
 pub(super) fn router(admin: Arc<AdminState>, settings: Option<config::Admin>) -> Router {
-    let (mut routes, description) = own_routes(admin.clone());
+    let (routes, description) = own_routes();
+    let mut routes = routes.with_state(admin.clone());
     if let Some(node) = admin.handles.cluster.clone() {
-        routes = routes.layer(from_fn_with_state(node, cluster::ask_all_nodes));
+        routes = routes.layer(from_fn_with_state((admin.clone(), node), cluster::cover_cluster));
     }
     // The questions of other nodes do not pass this limit, or two busy nodes would wait for each other.
     let limits = (admin.capacity.clone(), admin.handles.network.broker.clone());
@@ -88,18 +93,23 @@ pub(super) fn router(admin: Arc<AdminState>, settings: Option<config::Admin>) ->
         .layer(map_response(as_failure))
 }
 
-/// Serves the other nodes of a cluster, if there is one.
-pub(super) async fn answer_nodes(admin: Arc<AdminState>) {
-    let Some(node) = admin.handles.cluster.clone() else { return };
+/// What one partition of a cluster answers for another. No operator can reach those that are added here.
+pub(super) fn routes_for_nodes() -> Router<Arc<AdminState>> {
     let catch_up = async |State(admin): Admin, Path(sequence)| admin.catch_up_with_cluster(sequence).await;
-    let for_nodes = Router::new()
+    own_routes()
+        .0
         .route(&format!("{COMMIT_ROUTE}/{{sequence}}"), get(catch_up))
-        .route(&format!("{}/{{name}}", users::SESSIONS_ROUTE), delete(users::end_own_sessions))
-        .with_state(admin.clone());
-    nodes::answer(node, own_routes(admin).0.merge(for_nodes)).await;
+        .route(
+            &format!("{}/{{name}}", users::SESSIONS_ROUTE),
+            get(users::count_own_sessions).delete(users::end_own_sessions),
+        )
+        .route(why::SUBSCRIBERS_ROUTE, get(why::own_subscribers))
+        .route(publish::AUDIENCE_ROUTE, get(publish::own_audience))
+        .route(sinks::REREAD_ROUTE, post(sinks::note_reread))
+        .route(rebalance::SHED_ROUTE, post(rebalance::shed))
 }
 
-fn own_routes(admin: Arc<AdminState>) -> (Router, Value) {
+fn own_routes() -> (Router<Arc<AdminState>>, Value) {
     let (router, description) = described_routes().split_for_parts();
     // It is made anew for the rare request, so that it takes no memory in between.
     let serve_description = async || Json(description::complete(described_routes().into_openapi()));
@@ -107,7 +117,7 @@ fn own_routes(admin: Arc<AdminState>) -> (Router, Value) {
         .route("/api/v1/openapi.json", get(serve_description))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(map_response(as_failure));
-    (router.with_state(admin), serde_json::to_value(description.paths).expect("its keys are text"))
+    (router, serde_json::to_value(description.paths).expect("its keys are text"))
 }
 
 fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
@@ -145,6 +155,7 @@ fn described_routes() -> OpenApiRouter<Arc<AdminState>> {
         .routes(routes!(publish::publish))
         .routes(routes!(reload::reload))
         .routes(routes!(drain::show_drain, drain::start_drain, drain::cancel_drain))
+        .routes(routes!(rebalance::rebalance))
         .routes(routes!(backup::backup))
         .routes(routes!(users::list_users, user_import::import_users))
         .routes(routes!(users::show_user, users::put_user, users::patch_user, users::delete_user))

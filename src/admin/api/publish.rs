@@ -1,14 +1,23 @@
 //! Publishing over HTTP.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::{OptionFuture, join_all};
+use hyper::Method;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::nodes::{Question, json_of};
 use crate::admin::state::{Admin, AdminState};
 use crate::admin::subscribers::{Audience, RecipientCounts, streams};
+use crate::broker::cluster::RemoteRoute;
 use crate::broker::journal::CommitPoint;
 use crate::broker::publish::{self, Origin, Refusal, publish_one};
 use crate::broker::session::Session;
@@ -94,9 +103,50 @@ pub async fn publish(State(admin): Admin, Json(mut publication): Json<Publicatio
             ..published
         };
     }
+    let elsewhere =
+        (!published.duplicate && published.delayed_id.is_none()).then(|| audience_elsewhere(&admin, &message));
     // The wait for the disk can be long, and parsed properties are several times their size in the request.
     drop((publication, properties, payload));
-    admin.commit(commit_point).await.map(|()| Json(published))
+    let (committed, others) = tokio::join!(admin.commit(commit_point), OptionFuture::from(elsewhere));
+    others.into_iter().flatten().for_each(|counts| published.recipients.add(counts));
+    committed.map(|()| Json(published))
+}
+
+#[derive(Deserialize)]
+pub(super) struct AboutMessage {
+    topic: String,
+    qos: u8,
+    retain: bool,
+}
+
+/// The route on which a partition of a cluster says whom a message reaches there.
+pub(super) const AUDIENCE_ROUTE: &str = "/audience";
+
+pub(super) async fn own_audience(
+    State(admin): Admin,
+    Query(AboutMessage { topic, qos, retain }): Query<AboutMessage>,
+) -> Answer<RecipientCounts> {
+    let (qos, topic) = (QoS::from_bits(qos).unwrap_or(QoS::AtMostOnce), TopicName::new(topic.as_bytes())?.as_bytes());
+    let message = MessageRef { qos, retain, received: admin.now(), expiry: None, topic, properties: &[], payload: &[] };
+    Ok(Json(Audience::of(&message, &admin).outcome()))
+}
+
+/// Those of a cluster's other partitions. One that is slow to answer is left out, since no publisher is to wait for it.
+fn audience_elsewhere(
+    admin: &Arc<AdminState>,
+    message: &MessageRef<'_>,
+) -> impl Future<Output = Vec<RecipientCounts>> + use<> {
+    let (admin, mut route) = (admin.clone(), RemoteRoute::default());
+    let question = admin.handles.cluster.as_ref().map(|node| {
+        node.cluster.find_route(message.topic(), &mut route);
+        route.partitions.retain(|id| *id != node.home);
+        let (topic, qos) = (percent_encode(message.topic, NON_ALPHANUMERIC), message.qos as u8);
+        Question::new(&Method::GET, format!("{AUDIENCE_ROUTE}?topic={topic}&qos={qos}&retain={}", message.retain), None)
+    });
+    async move {
+        let ask = async |&id| json_of(timeout(MAX_WAIT, admin.ask(id, question.as_ref()?)).await.ok()??.1).await;
+        join_all(route.partitions.iter().map(ask)).await.into_iter().flatten().collect()
+    }
 }
 
 impl Retention {
@@ -162,3 +212,5 @@ pub(super) fn field(text: &str) -> Result<&str, ApiError> {
     let fits = text.len() <= u16::MAX.into() && !text.contains('\0');
     fits.then_some(text).ok_or(ApiError::Invalid("a topic or a property may have 65,535 bytes at most, and no U+0000"))
 }
+
+const MAX_WAIT: Duration = Duration::from_millis(500);

@@ -18,15 +18,13 @@ use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::broker::consumer::Consumer;
 use crate::broker::discarding::Lost;
-use crate::broker::journal::{
-    Amount, Fetched, Lsn, Page, PageItem, Selection, SessionId, Start, StreamId, StreamQuery,
-};
+use crate::broker::journal::{Amount, Fetched, Page, PageItem, Selection, SessionId, Start, StreamId, StreamQuery};
 use crate::broker::manager::{Command, Context, Manager};
 use crate::broker::queue::{Held, Place, TailCut};
 use crate::broker::session::Session;
 use crate::broker::shared::Group;
 use crate::broker::turn::Turn;
-use crate::mqtt::{Delivery, DeliveryOptions, MessageRef, RoutedMessage};
+use crate::mqtt::{Delivery, MessageRef};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -145,16 +143,9 @@ enum Holder {
 impl Holder {
     async fn find(admin: &AdminState, id: String) -> Result<Self, ApiError> {
         admin.catch_up().await;
-        let is_cluster = admin.handles.cluster.is_some();
         let find = move |manager: &Manager| match (manager.group(&id), manager.session_info(&id)) {
-            (Some(_), _) if is_cluster => {
-                Err(ApiError::NotHere("in a cluster, a group's messages cannot be listed or dropped"))
-            }
             (Some(group), _) => Ok(Self::Group(group)),
             (None, Some(info)) => Ok(Self::Session(info.session)),
-            (None, None) if manager.is_remote(&id) => Err(ApiError::NotHere(
-                "another node holds the session; ask the one that `darter sessions --json` names",
-            )),
             (None, None) => Err(ApiError::NoQueue(id)),
         };
         admin.inspect(find).await?
@@ -184,8 +175,8 @@ impl Holder {
             cx.turn.require_commit();
             reply.send((most, cx.turn.take_commit_point())).ok();
         };
-        admin.broker().commands.send(Command::Run(Box::new(task))).map_err(|_| ApiError::Stopping)?;
-        let (left, commit_point) = answer.await.map_err(|_| ApiError::Stopping)?;
+        admin.broker().commands.send(Command::Run(Box::new(task))).map_err(|_| admin.manager_error())?;
+        let (left, commit_point) = answer.await.map_err(|_| admin.manager_error())?;
         admin.commit(commit_point).await.map(|()| left)
     }
 }
@@ -226,13 +217,9 @@ impl Drop for QueueReader {
 }
 
 impl Consumer for Answers {
-    fn handle_committed(self: Arc<Self>, _: Lsn, _: &mut RoutedMessage<'_>, _: &DeliveryOptions, _: &mut Turn<'_>) {}
-
     fn handle_fetched(self: Arc<Self>, fetched: Fetched, _: &mut Turn<'_>) {
         self.0.send(fetched).ok();
     }
-
-    fn sweep(self: Arc<Self>, _: &mut Turn<'_>) {}
 }
 
 fn as_delivered(Delivery { message, options }: &Delivery) -> MessageRef<'_> {

@@ -94,7 +94,7 @@ pub async fn delete_session(
 /// Says whether this node had the session.
 pub(super) async fn end_session(admin: &AdminState, id: &Arc<str>, caller: &Caller) -> Result<bool, ApiError> {
     let (reply, ended) = oneshot::channel();
-    admin.broker().commands.send(Command::Delete(id.clone(), reply)).map_err(|_| ApiError::Stopping)?;
+    admin.broker().commands.send(Command::Delete(id.clone(), reply)).map_err(|_| admin.manager_error())?;
     let Ok(commit_point) = ended.await else { return Ok(false) };
     note_kick(admin, id, caller, true);
     admin.commit(commit_point).await.map(|()| true)

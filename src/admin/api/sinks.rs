@@ -4,21 +4,25 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
+use hyper::Method;
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
+use crate::admin::nodes::{Question, require_all};
 use crate::admin::report::SinkStatus;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::admin::stream_pages::{StreamPages, Wanted};
 use crate::auth::directory::OperatorRole;
+use crate::base::Timestamp;
 use crate::broker::dead_letters;
-use crate::broker::journal::{Page, PageItem, Start, StoredSink, StreamEntry};
+use crate::broker::journal::{Page, PageItem, PartitionId, Start, StoredSink, StreamEntry};
 use crate::broker::stream::SinkCursor;
 use crate::config;
 use crate::mqtt::{BadReplay, Bound};
-use crate::storage::local::Streams;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -39,8 +43,8 @@ pub struct Rewound {
 /// A viewer is not shown the words of a destination, which may quote a message.
 #[utoipa::path(get, path = "/sinks", security(("token" = ["viewer"])), responses((status = OK, body = [SinkStatus])))]
 pub async fn list_sinks(State(admin): Admin, Extension(caller): Extension<Caller>) -> Answer<Vec<SinkStatus>> {
-    if !admin.handles.sinks.all().is_empty() {
-        admin.catch_up().await;
+    for partition in admin.of_each_partition().iter().filter(|it| !it.handles.sinks.all().is_empty()) {
+        partition.catch_up().await;
     }
     SinkStatus::all(&admin, caller.role != OperatorRole::Viewer).await.map(Json)
 }
@@ -69,34 +73,76 @@ pub async fn rewind(
     }
     let mut reader = files.reader();
     let to = blocking(move || reader.seek(stream, start)).await??.max(offsets.start);
-    let _alone = admin.requeuing.lock().await;
+    let (rewound_at, alone) = (Timestamp::wall(), admin.requeuing.lock().await);
     let (from, cursor) = (sink.progress.lock().position, sink.cursor.clone());
     let rewind = blocking(move || sinks.rewind(&sink.cursor.name, to)).await?;
     let (commit_point, letters_end) = rewind.ok_or_else(no_sink)?;
     admin.commit(commit_point).await?;
     tracing::info!(sink = name, from, to, "an operator rewound a sink");
-    note_letters_requeued(&admin, &files, cursor, letters_end).await?;
+    let StoredSink { stream, first, .. } = cursor.stored().0;
+    let (mut reader, name) = (files.reader(), cursor.name.to_string());
+    if admin.handles.cluster.is_none() {
+        // The letter may be from a time when the sink had another stream.
+        let is_same = move |offset, received| {
+            reader.time_at(stream, offset).ok().flatten().is_some_and(|(_, on_wall)| on_wall == received)
+        };
+        note_letters_requeued(&admin, (name, first, letters_end), is_same).await?;
+    } else if let Some((_, since)) = blocking(move || reader.time_at(stream, first)).await?? {
+        let (name, before) = (utf8_percent_encode(&name, NON_ALPHANUMERIC), rewound_at.0);
+        let question = Question::new(
+            &Method::POST,
+            format!("{REREAD_ROUTE}?sink={name}&first={first}&since={}&before={before}", since.0),
+            None,
+        );
+        let letters = [PartitionId::of_stream(config::Stream::DEAD_LETTERS)];
+        drop(alone);
+        require_all(admin.gather::<()>(&letters, &question).await.1)?;
+    }
     Ok(Json(Rewound { from, to }))
 }
 
-/// For those before `letters_end` whose messages the sink reads again. Requeuing one would write its message twice.
+/// A sink has been rewound at the time `before`, to the offset `first`, whose message was received at `since`.
+#[derive(Deserialize)]
+pub(super) struct Reread {
+    sink: String,
+    first: u64,
+    since: Timestamp,
+    before: Timestamp,
+}
+
+/// The route on which the partition with a cluster's dead letters is told of that.
+pub(super) const REREAD_ROUTE: &str = "/reread";
+
+pub(super) async fn note_reread(
+    State(admin): Admin,
+    Query(Reread { sink, first, since, before }): Query<Reread>,
+) -> Answer<()> {
+    let Some((letters, files)) =
+        admin.broker().router.streams.named(config::Stream::DEAD_LETTERS).zip(admin.handles.streams.clone())
+    else {
+        return Ok(Json(()));
+    };
+    admin.catch_up().await;
+    let _alone = admin.requeuing.lock().await;
+    let end = blocking(move || files.reader().seek(letters.id, Start::WallTime(before))).await??;
+    note_letters_requeued(&admin, (sink, first, end), move |_, received| received >= since).await.map(Json)
+}
+
+/// For a sink's letters before `letters_end` whose messages it reads again, from the offset `first` on. Requeuing one would
+/// write its message twice. `is_same` is given a letter's offset in the sink's stream, and when its message was received.
 async fn note_letters_requeued(
     admin: &Arc<AdminState>,
-    files: &Streams,
-    cursor: Arc<SinkCursor>,
-    letters_end: u64,
+    (sink, first, letters_end): (String, u64, u64),
+    is_same: impl FnMut(u64, Timestamp) -> bool + Send + 'static,
 ) -> Result<(), ApiError> {
     let Some(letters) = admin.broker().router.streams.named(config::Stream::DEAD_LETTERS) else { return Ok(()) };
     let wanted = Wanted { topic: None, since: None, until: None, follows: false };
-    let (mut pages, StoredSink { stream, first, .. }) =
-        (StreamPages::open(admin, &letters, wanted).await?, cursor.stored().0);
+    let (mut pages, is_same) = (StreamPages::open(admin, &letters, wanted).await?, Arc::new(Mutex::new(is_same)));
     loop {
-        let (mut reader, cursor) = (files.reader(), cursor.clone());
-        let mut is_read_again = move |entry: &StreamEntry<'_>| {
-            let own = SinkCursor::of_letter(entry).filter(|&(name, offset)| name == &*cursor.name && offset >= first);
-            // The letter may be from a time when the sink had another stream.
-            let time = own.and_then(|(_, offset)| reader.time_at(stream, offset).ok()?);
-            time.is_some_and(|(_, on_wall)| on_wall == entry.as_first_received().wall_time())
+        let (sink, is_same) = (sink.clone(), is_same.clone());
+        let is_read_again = move |entry: &StreamEntry<'_>| {
+            let own = SinkCursor::of_letter(entry).filter(|&(name, offset)| name == sink && offset >= first);
+            own.is_some_and(|(_, offset)| is_same.lock()(offset, entry.as_first_received().wall_time()))
         };
         let select = move |page: Page| {
             Vec::from_iter(page.iter().filter_map(|item| match item {

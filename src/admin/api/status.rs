@@ -77,7 +77,7 @@ pub async fn readyz(admin: Admin) -> Result<&'static str, ApiError> {
 /// Metrics in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", security(("token" = ["viewer"])), responses((status = OK, body = str)))]
 pub async fn metrics(State(admin): Admin) -> Result<impl IntoResponse, ApiError> {
-    let mut status = Status::of(&admin).await?;
+    let mut status = Status::for_monitoring(&admin).await?;
     // A bridge that another node runs would pass for one that is down.
     status.bridges.retain(|bridge| bridge.state != "standby");
     let cluster_nodes = admin.handles.cluster.as_ref().map(|node| node.members().len());

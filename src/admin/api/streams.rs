@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use futures_util::future::join_all;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -46,7 +47,7 @@ pub struct Replay {
 /// Each stream that is configured or holds messages, with its size, its span and its readers.
 #[utoipa::path(get, path = "/streams", security(("token" = ["viewer"])), responses((status = OK, body = [StreamStatus])))]
 pub async fn list_streams(State(admin): Admin) -> Answer<Vec<StreamStatus>> {
-    admin.catch_up().await;
+    join_all(admin.of_each_partition().iter().map(|partition| partition.catch_up())).await;
     let mut all = StreamStatus::all(&admin, MAX_READERS);
     for status in &mut all {
         status.add_times(&admin).await?;
@@ -140,4 +141,4 @@ fn find(admin: &AdminState, name: &str) -> Result<Arc<Stream>, ApiError> {
     admin.broker().router.streams.named(name).filter(is_listed).ok_or_else(|| ApiError::NoStream(name.into()))
 }
 
-const MAX_READERS: usize = 100;
+pub(super) const MAX_READERS: usize = 100;

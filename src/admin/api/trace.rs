@@ -30,6 +30,9 @@ pub struct TraceLine {
     pub details: PacketDetails,
     /// Packets that have been left out since the line before, because the reader was behind.
     pub missed: u64,
+    /// Only in a cluster: the node where it happened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -52,7 +55,8 @@ pub async fn trace(State(admin): Admin, Query(wanted): Query<Selection>) -> Resu
     let packets = buffer_by_size(packets, move || _ = counter.missed.fetch_add(1, Relaxed));
     let lines = packets.map(move |TracedPacket { at, client, version, direction, details }| {
         let (at, client_id, version) = (admin.wall_clock().time(at), client.to_string(), version.name().into());
-        let line = TraceLine { at, client_id, direction, version, details, missed: trace.missed.swap(0, Relaxed) };
+        let line =
+            TraceLine { at, client_id, direction, version, details, missed: trace.missed.swap(0, Relaxed), node: None };
         Ok::<_, Infallible>(serde_json::to_string(&line).expect("its keys are text") + "\n")
     });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))

@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
@@ -18,7 +19,7 @@ use super::times;
 use crate::admin::auditing::AuditDetails;
 use crate::admin::caller::Caller;
 use crate::admin::error::{Answer, ApiError, Failure};
-use crate::admin::nodes::{Question, ask_others};
+use crate::admin::nodes::{Question, require_all};
 use crate::admin::search::Search;
 use crate::admin::state::{Admin, AdminState, blocking};
 use crate::auth::directory::{Change, Directory, Scope, User};
@@ -117,7 +118,7 @@ enum Mode {
     Update,
 }
 
-/// The route on which a node is told to end a user's sessions. Only other nodes can reach it.
+/// The route on which a partition is asked about a user's sessions, or told to end them.
 pub(super) const SESSIONS_ROUTE: &str = "/sessions-of";
 
 /// The users in the order of their names.
@@ -187,7 +188,8 @@ pub async fn delete_user(
     let (sessions_ended, sessions_kept) = if end_sessions {
         (end_all_sessions(&admin, &name, caller).await?, 0)
     } else {
-        (0, sessions_of(&admin, &name).await?.iter().filter(|session| session.lifetime != Lifetime::Connection).count())
+        let Json(own) = count_own_sessions(State(admin.clone()), Path(name.clone())).await?;
+        (0, own + ask_about_sessions(&admin, &Method::GET, &name, &caller).await.0)
     };
     if revoked.is_none() && sessions_ended == 0 {
         return Err(ApiError::NoEntry("user", name));
@@ -199,7 +201,14 @@ pub async fn delete_user(
     Ok((Extension(AuditDetails(json!(outcome))), Json(outcome)))
 }
 
-/// Ends those of a user's sessions that this node holds, and says how many.
+/// How many of a user's sessions in this partition outlast their connections.
+pub(super) async fn count_own_sessions(State(admin): Admin, Path(name): Path<String>) -> Answer<usize> {
+    Ok(Json(
+        sessions_of(&admin, &name).await?.iter().filter(|session| session.lifetime != Lifetime::Connection).count(),
+    ))
+}
+
+/// Ends those of a user's sessions that this partition holds, and says how many.
 pub(super) async fn end_own_sessions(
     State(admin): Admin,
     Extension(caller): Extension<Caller>,
@@ -215,14 +224,22 @@ pub(super) async fn end_own_sessions(
 }
 
 async fn end_all_sessions(admin: &Arc<AdminState>, name: &str, caller: Caller) -> Result<usize, ApiError> {
-    let Json(mut count) = end_own_sessions(State(admin.clone()), Extension(caller.clone()), Path(name.into())).await?;
-    let Some(node) = &admin.handles.cluster else { return Ok(count) };
+    let Json(own) = end_own_sessions(State(admin.clone()), Extension(caller.clone()), Path(name.into())).await?;
+    let (others, silent) = ask_about_sessions(admin, &Method::DELETE, name, &caller).await;
+    require_all(silent).map(|()| own + others)
+}
+
+/// Returns the sum of what a cluster's other partitions say, and the nodes that say nothing.
+async fn ask_about_sessions(
+    admin: &Arc<AdminState>,
+    method: &Method,
+    name: &str,
+    caller: &Caller,
+) -> (usize, Vec<String>) {
     let uri = format!("{SESSIONS_ROUTE}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-    for (node, reply) in ask_others(node, &Question { is_delete: true, uri, caller: Some(caller) }).await {
-        count +=
-            reply.and_then(|reply| serde_json::from_slice::<usize>(&reply.body).ok()).ok_or(ApiError::Silent(node))?;
-    }
-    Ok(count)
+    let others = admin.other_partitions(&[crate::broker::cluster::Role::Sessions]);
+    let (counts, silent) = admin.gather::<usize>(&others, &Question::new(method, uri, Some(caller))).await;
+    (counts.iter().sum(), silent)
 }
 
 async fn sessions_of(admin: &Arc<AdminState>, name: &str) -> Result<Vec<Arc<Session>>, ApiError> {

@@ -1,34 +1,34 @@
 //! What happened to a client, and what would happen to a message.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use axum::{Extension, Json};
+use hyper::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::admin::caller::Caller;
-use crate::admin::capacity::ListSpace;
-use crate::admin::diagnosis::ClientFacts;
+use crate::admin::diagnosis::{ClientFacts, silent_node};
 use crate::admin::error::{Answer, ApiError, Failure};
 use crate::admin::report::{
-    ClientReport, Exclusion, Problem, Recipient, RetainedMessage, SessionDetail, TimelineEntry, TopicReport,
+    ClientReport, Problem, RetainedMessage, SessionDetail, Subscribers, TimelineEntry, TopicReport,
 };
 use crate::admin::state::{Admin, AdminState, blocking};
-use crate::admin::subscribers::{Subscriber, streams, subscribers};
+use crate::admin::subscribers::streams;
 use crate::admin::timeline::{Question, Timeline};
-use crate::admin::topic_diagnosis;
+use crate::admin::{nodes, topic_diagnosis};
 use crate::auth::directory::{Ban, BanTarget, OperatorRole};
-use crate::auth::{Access, Address, Denial, ListenerPolicies};
+use crate::auth::{Address, Denial, ListenerPolicies};
 use crate::base::Timestamp;
+use crate::broker::cluster::Role;
 use crate::broker::manager::Manager;
 use crate::broker::session::PeerKind;
 use crate::config::dedup::DedupRule;
-use crate::mqtt::{DelayedTopic, QoS, TopicFilter, TopicName, topic};
+use crate::mqtt::{DelayedTopic, TopicFilter, TopicName};
 use crate::observe::{Entry, Event, UserAndAddress, clip};
 use crate::storage::history::Span;
-use crate::{config, sink};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -54,22 +54,35 @@ pub async fn why_client(State(admin): Admin, Query(about): Query<AboutClient>) -
     let (since, until) = (since?, until?);
     let span =
         since.or(until).map(|_| Span { since: since.unwrap_or_default(), until: until.unwrap_or(Timestamp::NEVER) });
-    let (session, live) = SessionDetail::find(&admin, &id).await?.unzip();
-    let groups = Vec::from_iter(admin.inspect(Manager::groups).await?.iter().map(|group| group.filter.clone()));
+    // The session of a node that has gone is on another now, which tells of it.
+    let (is_here, mut found) = (admin.departed.is_none(), None);
+    for partition in admin.of_each_partition().iter().filter(|_| is_here) {
+        match SessionDetail::find(partition, &id).await {
+            Err(ApiError::Moved) => {}
+            outcome => found = found.or(outcome?),
+        }
+    }
+    let (session, live) = found.unzip();
+    let mut groups = Vec::from_iter(admin.inspect(Manager::groups).await?.iter().map(|group| group.filter.clone()));
+    admin
+        .handles
+        .cluster
+        .iter()
+        .for_each(|node| groups.extend(node.cluster.state().summary.groups.values().map(|it| it.filter.clone())));
     broker.report_discards(clock.now);
 
     let client = live.as_ref().filter(|live| live.kind == PeerKind::Client);
     let current = client.and_then(|live| Some((UserAndAddress::of(&live.principal()), live.lock().connection_info()?)));
     let question = Question {
-        recent: broker.env.observers.recorder.timeline(&id, current),
+        recent: if is_here { broker.env.observers.recorder.timeline(&id, current) } else { Vec::new() },
         client: id.clone(),
         span,
         started: admin.handles.network.clock.start(),
         is_restored: client.is_some_and(|live| live.principal().peer.address == Address::Unknown),
     };
-    let (history, policies) = (admin.handles.history.clone(), broker.env.settings.listener_policies.load_full());
+    let (history, policies) = (admin.history_view().await?, broker.env.settings.listener_policies.load_full());
     let read = move || {
-        let mut timeline = Timeline::read(question, history.map(|history| history.view()))?;
+        let mut timeline = Timeline::read(question, history)?;
         let login = explain_login(&mut timeline.entries, &policies);
         Ok::<_, ApiError>((timeline, login))
     };
@@ -127,17 +140,20 @@ pub async fn why_topic(
     let retained = retained.filter(|entry| !entry.message.view().is_expired(clock.now));
     let (streams, processors) = (streams(&admin, name), broker.router.processors.load_full());
     let (rules, schemas): (Vec<_>, Vec<_>) = processors.matching(&topic).into_iter().partition(|it| it.is_rule());
-    let sinks = admin.handles.sinks.all();
-    let takes_it = |sink: &config::Sink| streams.contains(&sink.stream) && sink.selector.matches(&topic);
-    let sinks = Vec::from_iter(sinks.iter().filter(|sink| takes_it(&sink.setup.settings)));
+    let mut all = Subscribers::of(&admin, name).await?;
+    let (uri, roles) = (utf8_percent_encode(&topic, NON_ALPHANUMERIC), [Role::Sessions, Role::Groups, Role::Streams]);
+    let question = nodes::Question::new(&Method::GET, format!("{SUBSCRIBERS_ROUTE}?topic={uri}"), None);
+    let (others, silent) = admin.gather(&admin.other_partitions(&roles), &question).await;
+    others.into_iter().for_each(|other| all.extend(other));
+    let Subscribers { recipients, excluded, unlisted, sinks } = all;
     let mut report = TopicReport {
         schemas: schemas.iter().map(|schema| schema.name.to_string()).collect(),
         rules: rules.iter().map(|rule| rule.name.to_string()).collect(),
-        sinks: sinks.iter().map(|sink| sink.cursor.name.to_string()).collect(),
+        sinks: sinks.iter().map(|(name, _)| name.clone()).collect(),
         topic: topic.clone(),
-        recipients: Vec::new(),
-        excluded: Vec::new(),
-        unlisted: 0,
+        recipients,
+        excluded,
+        unlisted,
         retained: retained.map(|entry| RetainedMessage::of(&entry, clock)),
         streams,
         diagnosis: Vec::new(),
@@ -145,27 +161,21 @@ pub async fn why_topic(
     if let Some(retained) = report.retained.as_mut().filter(|_| caller.role == OperatorRole::Viewer) {
         retained.payload.hide();
     }
-    let subscribers = subscribers(&admin, name);
-    let subscribed: HashSet<_> = subscribers.iter().map(|subscriber| subscriber.session.client_id.clone()).collect();
-    let mut space = admin.capacity.list_space();
-    for subscriber in subscribers {
-        report.add(subscriber, &mut space, &admin).await?;
-    }
-    let refused = broker.env.observers.recorder.refused_subscriptions(name).into_iter();
-    let refused = refused.filter(|(id, ..)| !subscribed.contains(id));
-    let refused = refused.take(MAX_LISTED - report.excluded.len()).map(|(id, filter, cause)| Exclusion {
-        client_id: id.to_string(),
-        filter: filter.into(),
-        reason: format!("its subscription was refused: {cause}"),
-    });
-    report.excluded.extend(refused.take_while(|exclusion| space.take(exclusion)));
     let dedup = DedupRule::find(&broker.env.settings.dedup.load(), name).cloned();
-    let sinks = Vec::from_iter(sinks.iter().map(|sink| match sink.progress.lock().state {
-        sink::State::Running => sink.cursor.name.to_string(),
-        state => format!("{} (which is {}; see `darter sinks`)", sink.cursor.name, state.name()),
-    }));
+    let sinks = Vec::from_iter(sinks.into_iter().map(|(_, described)| described));
     report.diagnosis = topic_diagnosis::findings(&report, &[schemas, rules].concat(), &sinks, dedup.as_deref());
+    report.diagnosis.extend(silent.iter().map(|name| silent_node(name)));
     Ok(Json(report))
+}
+
+/// The route on which a partition of a cluster lists its own subscribers of a topic.
+pub(super) const SUBSCRIBERS_ROUTE: &str = "/subscribers";
+
+pub(super) async fn own_subscribers(
+    State(admin): Admin,
+    Query(AboutTopic { topic }): Query<AboutTopic>,
+) -> Answer<Subscribers> {
+    Subscribers::of(&admin, TopicName::new(topic.as_bytes())?).await.map(Json)
 }
 
 /// Mends the cause of the last refusal for a user or a password, if the password file has that by now. Returns what to do.
@@ -210,43 +220,3 @@ fn current_ban(admin: &AdminState, id: &str, entries: &[Entry]) -> Option<Ban> {
         })
     })
 }
-
-impl TopicReport {
-    async fn add(&mut self, subscriber: Subscriber, space: &mut ListSpace, admin: &AdminState) -> Result<(), ApiError> {
-        let (qos, Subscriber { session, group, .. }) = (subscriber.qos_for(QoS::ExactlyOnce, false), subscriber);
-        let (principal, online) = (session.principal(), session.lock().is_present());
-        let decision = principal.rights.explain(Access::Read, self.topic.as_bytes());
-        let role = decision.role().map(String::from);
-        let reason = match decision.check() {
-            Err(denial) => Some(denial.to_string()),
-            Ok(()) if !online && qos == QoS::AtMostOnce => Some("it is offline, and subscribed at QoS 0".into()),
-            Ok(()) => None,
-        };
-        if reason.as_ref().map_or(self.recipients.len(), |_| self.excluded.len()) == MAX_LISTED || space.is_spent() {
-            self.unlisted += 1;
-            return Ok(());
-        }
-        let (client_id, shared) = (session.client_id.to_string(), group.is_some());
-        let filter = match group {
-            Some(group) => group.filter.to_string(),
-            None => {
-                let filters =
-                    admin.inspect(move |manager| manager.subscriptions(&session.client_id, MAX_SEARCHED)).await?;
-                let matching =
-                    filters.iter().filter(|(filter, _)| topic::overlap(filter.as_bytes(), self.topic.as_bytes()));
-                matching.max_by_key(|(filter, options)| (options.qos, filter)).map_or("…", |(filter, _)| filter).into()
-            }
-        };
-        space.take(&(&client_id, &filter, &reason));
-        match reason {
-            Some(reason) => self.excluded.push(Exclusion { client_id, filter, reason }),
-            None => self.recipients.push(Recipient { client_id, filter, shared, qos: qos as u8, online, role }),
-        }
-        Ok(())
-    }
-}
-
-const MAX_LISTED: usize = 200;
-
-/// How many of a session's subscriptions are searched for the name of the one that matches.
-const MAX_SEARCHED: usize = 10_000;

@@ -8,7 +8,10 @@ export type Caller = { who: string; role: Role; features: string[]; node: string
 export type Amount = { messages: number; bytes: number };
 export type Waiting = Amount & { oldest_seconds: number | null; unacknowledged_messages: number };
 export type Second = { at: string; connections: number; messages_received: number; messages_sent: number };
-export type Node = { name: string; version: string | null; uptime_seconds: number | null; connections: number | null; sessions: number | null };
+export type Node = {
+  name: string; version: string | null; uptime_seconds: number | null; connections: number | null; sessions: number | null;
+  waiting_messages: number | null; resident_bytes: number | null; draining: boolean | null;
+};
 export type Bridge = {
   client_id: string; state: string; since_seconds: number; url: string;
   queued_messages: number; oldest_queued_seconds: number; last_error: string | null;
@@ -89,5 +92,5 @@ export type Ban = {
 export type Certificate = { kind: string; name: string; serial: string; expires: string; revoked: string | null; file: string | null };
 export type Token = { name: string; role: Role; created: string; expires: string | null; expired: boolean; token?: string };
 
-export type EventLine = { at: string; client_id: string | null; kind: string; text: string };
+export type EventLine = { at: string; client_id: string | null; kind: string; text: string; node?: string };
 export type AuditEntry = { at: string; who: string; from: string; action: string; outcome: string; error?: string | null; details: Record<string, unknown> };

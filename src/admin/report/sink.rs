@@ -1,5 +1,7 @@
 //! How the sinks are doing.
 
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -38,14 +40,19 @@ pub struct SinkStatus {
     pub errors: u64,
     pub last_error: Option<String>,
     pub last_error_at: Option<String>,
+    /// Only in a cluster: the node that runs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 impl SinkStatus {
     /// The words of a destination may quote a message, and are given only if the caller `may_read`.
-    pub async fn all(admin: &AdminState, may_read: bool) -> Result<Vec<Self>, ApiError> {
-        let (sinks, mut all) = (admin.handles.sinks.all(), Vec::new());
-        for (sink, files) in sinks.iter().zip(admin.handles.streams.iter().cycle()) {
-            all.push(Self::of(sink, files, may_read, admin).await?);
+    pub async fn all(admin: &Arc<AdminState>, may_read: bool) -> Result<Vec<Self>, ApiError> {
+        let mut all = Vec::new();
+        for admin in admin.of_each_partition() {
+            for (sink, files) in admin.handles.sinks.all().iter().zip(admin.handles.streams.iter().cycle()) {
+                all.push(Self::of(sink, files, may_read, &admin).await?);
+            }
         }
         Ok(all)
     }
@@ -77,6 +84,7 @@ impl SinkStatus {
             errors: progress.errors,
             last_error: last_error.map(|failure| if may_read { failure.to_string() } else { failure.without_quote() }),
             last_error_at: at.map(|at| clock.time(at)),
+            node: admin.handles.cluster.as_ref().map(|node| node.settings.node.clone()),
         })
     }
 

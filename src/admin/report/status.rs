@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use super::{BridgeStatus, DeadLetterCounts, ProcessingCounts, SinkStatus, Stream
 use crate::admin::error::ApiError;
 use crate::admin::history::Rates;
 use crate::admin::state::AdminState;
-use crate::broker::journal::Health;
+use crate::broker::journal::{Health, PartitionId};
 use crate::observe::Discard;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -95,6 +96,13 @@ pub struct NodeStatus {
     pub uptime_seconds: Option<u64>,
     pub connections: Option<u64>,
     pub sessions: Option<u64>,
+    /// The messages that wait in its sessions and its groups.
+    #[serde(default)]
+    pub waiting_messages: Option<u64>,
+    #[serde(default)]
+    pub resident_bytes: Option<u64>,
+    #[serde(default)]
+    pub draining: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -143,7 +151,14 @@ pub struct Store {
 }
 
 impl Status {
-    pub async fn of(admin: &AdminState) -> Result<Self, ApiError> {
+    /// For the metrics and `$SYS`, which count the subscriptions of a whole cluster.
+    pub async fn for_monitoring(admin: &Arc<AdminState>) -> Result<Self, ApiError> {
+        let mut status = Self::of(admin).await?;
+        status.subscriptions += admin.handles.cluster.as_ref().map_or(0, |node| node.cluster.subscriptions_elsewhere());
+        Ok(status)
+    }
+
+    pub async fn of(admin: &Arc<AdminState>) -> Result<Self, ApiError> {
         let bridges = BridgeStatus::all(admin).await?;
         let (stats, clock, broker) = (admin.stats().await?, admin.wall_clock(), admin.broker());
         broker.report_discards(clock.now);
@@ -173,7 +188,9 @@ impl Status {
         let sinks = SinkStatus::all(admin, false).await?;
         let is_full = env.health() == Health::Full;
         let of_sinks = sinks.iter().filter_map(|sink| sink.warning(env.settings.storage.overflow, is_full));
-        let (delayed, delayed_bytes) = broker.router.delayed.lock().amount();
+        let keeper = admin.of_partition(PartitionId::DELAYED).unwrap_or_else(|| admin.clone());
+        let (delayed, delayed_bytes) = keeper.broker().router.delayed.lock().amount();
+        let stored = env.store.as_ref().map_or(0, |store| store.journal.stored_bytes());
         let delayed = Amount { messages: delayed as u64, bytes: delayed_bytes };
         Ok(Self {
             directory,
@@ -222,7 +239,7 @@ impl Status {
             store: Store {
                 durability: durability.into(),
                 health: admin.health().into(),
-                size_bytes: env.store.as_ref().map_or(0, |store| store.journal.stored_bytes()),
+                size_bytes: admin.handles.cluster.as_ref().map_or(stored, |node| node.size().0),
                 limit_bytes: env.settings.storage.max_size,
             },
         })

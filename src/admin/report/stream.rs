@@ -1,10 +1,13 @@
 //! How the streams are doing.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::admin::error::ApiError;
 use crate::admin::state::{AdminState, blocking};
+use crate::broker::journal::PartitionId;
 use crate::broker::stream::Stream;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -42,7 +45,7 @@ pub struct StreamReader {
 }
 
 /// Since the start.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct DeadLetterCounts {
     pub kept: u64,
     /// Those that there was no room for, in their recipient's share or in the store.
@@ -53,11 +56,33 @@ pub struct DeadLetterCounts {
 
 impl StreamStatus {
     /// It reads no file. A stream that is neither configured nor holds anything is left out.
-    pub fn all(admin: &AdminState, most_readers: usize) -> Vec<Self> {
-        let mut all = Vec::from_iter(
-            admin.broker().router.streams.all().values().filter_map(|it| Self::of(it, admin, most_readers)),
-        );
-        all.sort_by(|a, b| a.name.cmp(&b.name));
+    pub fn all(admin: &Arc<AdminState>, most_readers: usize) -> Vec<Self> {
+        let of_partition = |admin: Arc<AdminState>| {
+            Vec::from_iter(
+                admin.broker().router.streams.all().values().filter_map(|it| Self::of(it, &admin, most_readers)),
+            )
+        };
+        Self::joined(admin.of_each_partition().into_iter().flat_map(of_partition).collect(), most_readers)
+    }
+
+    /// One for each name, in their order. In a cluster, one partition has a stream's messages, and others its readers.
+    pub fn joined(mut all: Vec<Self>, most_readers: usize) -> Vec<Self> {
+        all.sort_by(|a, b| (&a.name, b.next_offset).cmp(&(&b.name, a.next_offset)));
+        all.dedup_by(|other, first| {
+            (other.name == first.name)
+                .then(|| {
+                    first.reader_count += other.reader_count;
+                    first.readers.append(&mut other.readers);
+                })
+                .is_some()
+        });
+        for Self { readers, next_offset, .. } in &mut all {
+            readers.sort_by_key(|reader| reader.offset.unwrap_or(u64::MAX));
+            readers.truncate(most_readers);
+            for StreamReader { offset, behind, .. } in readers {
+                *behind = offset.map(|offset| next_offset.saturating_sub(offset)).max(*behind);
+            }
+        }
         all
     }
 
@@ -70,7 +95,7 @@ impl StreamStatus {
             filter: reader.filter.to_string(),
             online: reader.session.lock().is_online(),
             offset: *offset,
-            behind: offset.map(|offset| offsets.end.saturating_sub(offset)),
+            behind: offset.map(|offset| offsets.end.max(stream.remote_end()).saturating_sub(offset)),
         });
         (limits.is_some() || !offsets.is_empty()).then(|| Self {
             name: stream.name.to_string(),
@@ -89,7 +114,8 @@ impl StreamStatus {
         })
     }
 
-    pub async fn add_times(&mut self, admin: &AdminState) -> Result<(), ApiError> {
+    pub async fn add_times(&mut self, admin: &Arc<AdminState>) -> Result<(), ApiError> {
+        let admin = admin.of_partition(PartitionId::of_stream(&self.name)).unwrap_or_else(|| admin.clone());
         let found = admin.broker().router.streams.named(&self.name).zip(admin.handles.streams.as_ref());
         if let Some((stream, mut reader)) =
             found.filter(|_| self.messages > 0).map(|(it, streams)| (it.id, streams.reader()))
@@ -104,9 +130,16 @@ impl StreamStatus {
 
 impl DeadLetterCounts {
     /// `None` if dead letters are off.
-    pub fn of(admin: &AdminState) -> Option<Self> {
-        let dead_letters = &admin.broker().env.dead_letters;
-        let state = dead_letters.are_on().then(|| dead_letters.lock())?;
-        Some(Self { kept: state.kept, not_kept: state.not_kept, pending: state.pending() })
+    pub fn of(admin: &Arc<AdminState>) -> Option<Self> {
+        let mut sum = admin.broker().env.dead_letters.are_on().then(Self::default)?;
+        for partition in admin.of_each_partition() {
+            let state = partition.broker().env.dead_letters.lock();
+            sum = Self {
+                kept: sum.kept + state.kept,
+                not_kept: sum.not_kept + state.not_kept,
+                pending: sum.pending + state.pending(),
+            };
+        }
+        Some(sum)
     }
 }

@@ -39,7 +39,7 @@ impl Waiting {
 
     /// Gives an answer of the first release, which lacks `waiting` and `most_waiting`, the nearest that it allows.
     ///
-    /// Commands meet such a broker between an upgrade and its restart, and nodes during a rolling upgrade.
+    /// Commands meet such a broker between an upgrade and its restart.
     pub fn fill_in(answer: &mut Value) {
         let estimate = |queued: &Value, bytes: &Value, oldest: &Value, in_flight: &Value| {
             let [queued, bytes, in_flight] = [queued, bytes, in_flight].map(|number| number.as_u64().unwrap_or(0));

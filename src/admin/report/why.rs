@@ -51,6 +51,9 @@ pub struct EventLine {
     pub text: String,
     pub user: Option<String>,
     pub address: Option<String>,
+    /// Only in a cluster: the node where it happened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -127,6 +130,7 @@ impl EventLine {
             text: describe(event, *at, clock),
             user: event.party().and_then(|party| party.user.as_deref()).map(Into::into),
             address: event.party().map(|party| party.address.to_string()),
+            node: None,
         }
     }
 }

@@ -35,7 +35,7 @@ pub struct Contents {
 }
 
 /// The sessions that some changes may concern.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scope {
     pub is_everyone: bool,
     pub users: Vec<String>,

@@ -111,7 +111,7 @@ impl Connection {
         );
         let Seen { pubrec, ping, .. } = seen;
         drop(seen);
-        pipeline.flush(turn);
+        pipeline.finish(turn);
         drop(pipeline);
         drop(trie);
         self.input.framer = framer;

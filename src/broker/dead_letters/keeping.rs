@@ -3,8 +3,10 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::state::DeadLetterState;
-use crate::broker::journal::{DeadLetter, Record, StreamEntry, Urgency};
+use crate::broker::cluster::Item;
+use crate::broker::journal::{DeadLetter, PartitionId, Record, StreamEntry, Urgency};
 use crate::broker::turn::Turn;
+use crate::config;
 use crate::mqtt::{DeliveryOptions, MessageRef};
 use crate::observe::short;
 
@@ -38,11 +40,19 @@ pub fn try_keep(letter: Letter<'_>, turn: &mut Turn<'_>) -> bool {
 
 /// Returns whether there was room.
 pub(super) fn write(letter: Letter<'_>, state: &mut DeadLetterState, turn: &mut Turn<'_>) -> bool {
-    let entry = entry_of(letter, turn);
+    write_entry(entry_of(letter, turn), state, turn)
+}
+
+/// In a cluster, it goes on to the partition that has the dead letters, unless that is this one.
+pub fn write_entry(entry: StreamEntry<'_>, state: &mut DeadLetterState, turn: &mut Turn<'_>) -> bool {
     let Some((stream, _)) = state.stream.filter(|_| fits(&entry, state, turn)) else {
         note_not_kept(entry.owner(), 1, state, turn);
         return false;
     };
+    if turn.partition.is_some_and(|partition| !partition.has_stream(config::Stream::DEAD_LETTERS)) {
+        turn.send(PartitionId::of_stream(config::Stream::DEAD_LETTERS), &Item::DeadLetter(entry.into()));
+        return true;
+    }
     // The lock keeps these offsets in the order of the log.
     state.shares.add(state.shares.end, &entry);
     state.kept += 1;

@@ -1,5 +1,6 @@
 //! Encoded records on their way to the disk.
 
+use super::cluster::ClusterRecord;
 use super::record::{self, Lsn, Record};
 
 /// Records in frames. A frame is a header of [`FRAME_HEADER`] bytes and then the record.
@@ -15,6 +16,8 @@ pub struct Batch {
     pub streamed: Vec<u64>,
     /// Some of its records belong together, so a crash must keep all of it or none.
     pub is_atomic: bool,
+    /// It has items that others must not overtake. See [`Journal::last_ordered`](super::Journal::last_ordered).
+    pub has_ordered: bool,
 }
 
 impl Batch {
@@ -35,6 +38,7 @@ impl Batch {
             Record::Streamed { streams, .. } => {
                 add_counts(&mut self.streamed, streams.iter().map(|id| (id.0.into(), 1)))
             }
+            Record::Cluster(_) => self.is_atomic = true,
             _ => {}
         }
     }
@@ -45,6 +49,7 @@ impl Batch {
         self.bytes.append(&mut other.bytes);
         self.span += std::mem::take(&mut other.span);
         self.is_atomic |= std::mem::take(&mut other.is_atomic);
+        self.has_ordered |= std::mem::take(&mut other.has_ordered);
         add_counts(&mut self.streamed, other.streamed.drain(..).enumerate());
     }
 
@@ -64,6 +69,19 @@ impl Batch {
         let (length, lsn) = parse_header(header);
         *offset += FRAME_HEADER + length;
         Some((lsn, postcard::from_bytes(&rest[..length]).expect("this process encoded the record")))
+    }
+
+    /// With their positions.
+    pub fn cluster_records(&self) -> impl Iterator<Item = (Lsn, ClusterRecord<'_>)> {
+        let mut rest = &self.bytes[..];
+        let frames = std::iter::from_fn(move || {
+            let (header, after) = rest.split_first_chunk()?;
+            let (length, lsn) = parse_header(header);
+            rest = &after[length..];
+            Some((lsn, &after[..length]))
+        });
+        let of_cluster = frames.filter(|(_, body)| Record::concerns_cluster(body));
+        of_cluster.map(|(lsn, body)| (lsn, postcard::from_bytes(&body[1..]).expect("this process encoded the record")))
     }
 }
 

@@ -1,67 +1,79 @@
-//! What the nodes of a cluster tell each other through their journals. The order of variants and fields is a format.
-
-use std::fmt;
-use std::net::SocketAddr;
-use std::num::NonZeroU32;
+//! What only the log of a cluster's partition says. The order of variants and fields is the disk format.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::SessionId;
-use crate::base::Timestamp;
+use super::record::{self, Lsn, SessionId};
 
-/// One run of one node. They count up as nodes join.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NodeId(pub NonZeroU32);
+/// Never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId(pub u32);
+
+pub type Partitions = SmallVec<[PartitionId; 4]>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ClusterOp<'a> {
-    /// Asks to hold a client id, for the connection of this user and address.
-    Claim { client_id: &'a str, user: Option<&'a str>, address: Option<SocketAddr> },
-    /// Gives a client id to the next node that wants it. If none does and it has a session, it comes back.
-    Release { client_id: &'a str },
-    /// The session's client has connected, and takes so many messages at once.
-    Online { session: SessionId, window: u16 },
-    /// The message of the next record is for these Shared Subscriptions too.
-    Shares(#[serde(borrow)] Vec<Share<'a>>),
-    /// Asks every other node to say when it has acted on all up to here. The number counts the node's requests.
-    Sync(u64),
-    /// The node has acted on the cluster's log up to this position.
-    Synced(u64),
-    /// Changes nothing. Its commit proves that the node was still a member.
+pub enum ClusterRecord<'a> {
+    /// An item that is sent once it is committed. The record's position numbers it.
+    Send(#[serde(borrow)] Sending<'a>),
+    /// The items up to this position have reached their inboxes.
+    Sent(Lsn),
+    /// A checkpoint's form of an item that has not.
+    Unsent(Lsn, #[serde(borrow)] Sending<'a>),
+    /// Another partition's items up to this number have been acted on.
+    Received { from: PartitionId, through: Lsn },
+    /// A session has begun to move, or has arrived.
+    Transfer { session: SessionId, transfer: Option<Transfer> },
+    /// Changes nothing. Its commit proves that the node still owns the partition.
     Check,
-
-    // Format 2 adds the rest.
-    /// Shared Subscriptions lose the messages that have expired by this time.
-    Expire(Timestamp),
-    /// A Shared Subscription loses its oldest messages until it has only so many.
-    Shorten { filter: &'a str, length: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Share<'a> {
-    /// The whole filter.
-    pub filter: &'a str,
-    pub readers: Readers,
+pub struct Sending<'a> {
+    pub to: Partitions,
+    #[serde(with = "serde_bytes")]
+    pub item: &'a [u8],
 }
 
-/// Who in a group may read a message, as far as one node has found out.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Readers {
-    /// Members that may not read it. In format 1 these are all of them, and since then only those that are online.
-    pub denied: Vec<SessionId>,
-    /// One that may, if there is any.
-    pub reader: Option<SessionId>,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Transfer {
+    /// All but its queue and its subscriptions has gone to this partition.
+    Leaving(PartitionId),
+    /// The partition that it comes from still forwards messages to it.
+    Arriving(TransferId),
 }
 
-impl NodeId {
-    /// The node numbers its sessions from here.
-    pub fn session_base(self) -> u64 {
-        u64::from(self.0.get()) << 36
+/// The partition that a session leaves, and its id there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TransferId {
+    pub from: PartitionId,
+    pub session: SessionId,
+}
+
+/// Committed items that may not have reached their inboxes, in order.
+#[derive(Default)]
+pub struct Unsent(Vec<u8>);
+
+impl Unsent {
+    pub fn push(&mut self, number: Lsn, sending: &Sending<'_>) {
+        record::encode(&(number, sending), &mut self.0);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Lsn, Sending<'_>)> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || take(&mut rest))
+    }
+
+    pub fn forget_through(&mut self, last: Lsn) {
+        let (mut rest, mut kept) = (&self.0[..], self.0.len());
+        while take(&mut rest).is_some_and(|(number, _)| number <= last) {
+            kept = rest.len();
+        }
+        self.0.drain(..self.0.len() - kept);
     }
 }
 
-impl fmt::Display for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
+fn take<'a>(bytes: &mut &'a [u8]) -> Option<(Lsn, Sending<'a>)> {
+    let item;
+    (item, *bytes) = postcard::take_from_bytes(bytes).ok()?;
+    Some(item)
 }

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,8 @@ pub struct Journal {
     /// Bytes appended and not yet committed.
     backlog: AtomicU64,
     backlog_limit: u64,
+    /// No commit starts before the last is complete. In a cluster each write costs much, so fewer and larger ones pay.
+    pub is_serial: bool,
     /// The sum of [`Self::note_freed`].
     freed: AtomicU64,
     /// A [`Health`], which is `Ready` at first.
@@ -35,8 +37,8 @@ pub struct Journal {
     /// The bytes in the store's files.
     stored: AtomicU64,
     pub space: SpaceLimits,
-    /// Nodes of the first release read the log too, so records must keep to format 1.
-    is_format_1: AtomicBool,
+    /// A [`Health`] that a cluster imposes on the stores of all its partitions.
+    imposed_health: AtomicU8,
     /// How many cursors wait for the next entry of a stream. While any does, no entry is written lazily.
     pub followers: AtomicU64,
 }
@@ -56,6 +58,7 @@ struct OpenBatch {
     /// While the writer waits, the least urgency for which it would otherwise wake too late.
     notify_from: Option<Urgency>,
     cadence: Cadence,
+    last_ordered: CommitPoint,
     closed: bool,
 }
 
@@ -84,7 +87,7 @@ pub struct Delays {
 }
 
 /// What the store can take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Ready,
     /// New messages are refused. What space is left serves the records that free more.
@@ -94,6 +97,8 @@ pub enum Health {
 }
 
 impl Health {
+    const ALL: [Self; 3] = [Self::Ready, Self::Full, Self::Stalled];
+
     pub fn name(self) -> &'static str {
         ["ready", "full", "stalled"][self as usize]
     }
@@ -156,11 +161,19 @@ impl Journal {
         open.urgency = open.urgency.max(urgency);
         let must_notify = open.notify_from.take_if(|least| Some(*least) <= urgency).is_some();
         let last = CommitPoint(open.first.0 + open.batch.span - 1);
+        if std::mem::take(&mut open.batch.has_ordered) {
+            open.last_ordered = last;
+        }
         drop(open);
         if must_notify {
             self.has_records.notify_one();
         }
         last
+    }
+
+    /// In a cluster, the commit with which all messages that have been appended for other partitions are in their inboxes.
+    pub fn last_ordered(&self) -> CommitPoint {
+        self.open.lock().last_ordered
     }
 
     /// How many entries have been appended for a stream since the start, committed or not.
@@ -195,6 +208,9 @@ impl Journal {
         let last = CommitPoint(commit.last().0);
         self.backlog.fetch_sub(commit.batch.bytes.len() as u64, Relaxed);
         self.committed.store(last.0, Release);
+        if self.is_serial && self.open.lock().urgency.is_some() {
+            self.has_records.notify_one();
+        }
         self.waiters.lock().extract_if(.., |(point, _)| *point <= last).for_each(|(_, waiter)| wakes.push(waiter));
     }
 
@@ -203,26 +219,36 @@ impl Journal {
         self.backlog.load(Relaxed) > self.backlog_limit
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.load(Relaxed) > 0
+    }
+
     pub fn health(&self) -> Health {
-        [Health::Ready, Health::Full, Health::Stalled][usize::from(self.health.load(Relaxed))]
+        Health::ALL[usize::from(self.health.load(Relaxed).max(self.imposed_health.load(Relaxed)))]
+    }
+
+    /// What its writer has last found.
+    pub fn health_of_store(&self) -> Health {
+        Health::ALL[usize::from(self.health.load(Relaxed))]
     }
 
     pub fn set_health(&self, health: Health) {
         self.health.store(health as u8, Relaxed);
-        if health == Health::Stalled {
+        self.wake_if_stalled();
+    }
+
+    pub fn impose_health(&self, health: Health) {
+        if self.imposed_health.swap(health as u8, Relaxed) != health as u8 {
+            self.wake_if_stalled();
+        }
+    }
+
+    fn wake_if_stalled(&self) {
+        if self.health() == Health::Stalled {
             // They stay listed, since the store may have recovered by the time that one of them runs.
             let waiters = Vec::from_iter(self.waiters.lock().iter().map(|(_, waiter)| waiter.clone()));
             waiters.into_iter().for_each(Waiter::wake);
         }
-    }
-
-    #[inline]
-    pub fn is_format_1(&self) -> bool {
-        self.is_format_1.load(Relaxed)
-    }
-
-    pub fn keep_to_format_1(&self, must: bool) {
-        self.is_format_1.store(must, Relaxed);
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -252,7 +278,8 @@ impl Journal {
         let (end, mut earliest_record) = (now + timeout, now);
         let gathers_until = open.cadence.gathers_until(delays.soon).unwrap_or(now);
         loop {
-            let due = open.urgency.map(|urgency| {
+            let is_free = !self.is_serial || open.closed || self.committed().0 + 1 == open.first.0;
+            let due = open.urgency.filter(|_| is_free).map(|urgency| {
                 let lazy = *open.since.get_or_insert(earliest_record) + delays.lazy;
                 match urgency {
                     Urgency::Lazy => lazy,
@@ -313,7 +340,7 @@ impl Journal {
     }
 }
 
-/// How long lazy records wait in a cluster, and in a store that is full, since they may free space.
+/// How long lazy records wait in a store that is full, since they may free space.
 pub const SHORT_LAZY_DELAY: Duration = Duration::from_millis(100);
 
 /// Up to this size, a batch starts with room for as much as the one before.

@@ -13,7 +13,7 @@ mod space;
 mod stream;
 
 pub use self::batch::{Batch, FRAME_HEADER, parse_header};
-pub use self::cluster::{ClusterOp, NodeId, Readers, Share};
+pub use self::cluster::{ClusterRecord, PartitionId, Partitions, Sending, Transfer, TransferId, Unsent};
 pub use self::commits::{Commit, CommitPoint, Delays, Health, Journal, SHORT_LAZY_DELAY, Urgency};
 pub use self::fetch::{Fetch, Fetched, Wanted};
 pub use self::record::{

@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{ClusterOp, Readers, Start, StoredSink, StreamDefinition, StreamEntry, StreamId};
+use super::cluster::ClusterRecord;
+use super::{Start, StoredSink, StreamDefinition, StreamEntry, StreamId};
 use crate::auth::{StoredLogin, StoredPrincipal};
 use crate::base::Timestamp;
 use crate::mqtt::{DeliveryOptions, MessageRef, Metadata, PacketId, SubscriptionOptions};
@@ -18,6 +19,17 @@ pub struct Lsn(pub u64);
 /// Names a session, or the queue of a Shared Subscription. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
+
+impl SessionId {
+    /// The id of a cluster's Shared Subscription, which is the same in all partitions.
+    pub fn of_cluster_group(hash: u64) -> Self {
+        Self(1 << 62 | hash >> 2)
+    }
+
+    pub fn is_cluster_group(self) -> bool {
+        self.0 >> 62 == 1
+    }
+}
 
 /// One atomic change. A record that names an unknown session changes nothing for that session: it may have ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +74,8 @@ pub enum Record<'a> {
     },
     /// The request id of a message that no stored queue needs.
     Request(Request),
-    /// Only the journal of a cluster's node has these.
-    ClusterOp(#[serde(borrow)] ClusterOp<'a>),
+    /// Only a cluster's partitions have these.
+    Cluster(#[serde(borrow)] ClusterRecord<'a>),
 
     // Format 2 adds the rest.
     /// Replaces what the session's rights rest on, beside its description.
@@ -118,6 +130,11 @@ impl<'a> Record<'a> {
         matches!(encoded.first(), Some(14 | 15))
     }
 
+    /// Whether an encoded record is [`Record::Cluster`], whose number this is.
+    pub fn concerns_cluster(encoded: &[u8]) -> bool {
+        encoded.first() == Some(&11)
+    }
+
     /// How many positions the record takes.
     pub fn span(&self) -> u64 {
         match self {
@@ -135,6 +152,7 @@ impl<'a> Record<'a> {
             Self::Retain { publisher, message } => message.size() + publisher.len(),
             Self::Delayed { delayed, .. } => delayed.message.size() + delayed.publisher.len(),
             Self::Progress { steps, .. } => steps.len(),
+            Self::Cluster(ClusterRecord::Send(sending)) => sending.item.len(),
             Self::Group { filter, .. } | Self::Subscribe { filter, .. } | Self::Unsubscribe { filter, .. } => {
                 filter.len()
             }
@@ -251,8 +269,12 @@ pub enum Step<'a> {
     Removed { group: SessionId, lsn: Lsn },
     /// The entries that `expiry.swept` covers have left `queue`. `amount` counts those that no earlier step counted.
     Expired { queue: SessionId, expiry: QueueExpiry, amount: Amount },
-    /// In a cluster, the session may not read the entry at `lsn`, which it was given by a group.
-    Declined { lsn: Lsn, readers: Option<Readers> },
+    /// In a cluster, a message waits until the session has all that its last partition forwards.
+    Held {
+        options: DeliveryOptions,
+        #[serde(borrow)]
+        message: MessageRef<'a>,
+    },
 
     // Format 3 adds the rest.
     /// The subscription to `filter` is a cursor in a stream, and has been sent all before `from`.

@@ -8,25 +8,17 @@ use super::context::Context;
 use super::state::Manager;
 use super::subscriptions::{SubscriptionChange, SubscriptionRequest};
 use crate::auth::Principal;
-use crate::broker::backend::Ownership;
 use crate::broker::session::{Lifetime, PeerKind, Session};
 use crate::mqtt::SubscriptionOptions;
 use crate::mqtt::codec::RetainHandling;
 use crate::observe::{Ending, Refused};
 
 impl Manager {
-    /// The client id of a bridge that another node owns is claimed, so that this node is next to get it.
     pub(super) fn set_bridges(&mut self, bridges: Vec<BridgeSubscriptions>, cx: &mut Context<'_, '_>) {
         let configured = BTreeSet::from_iter(bridges.iter().map(|(client_id, _)| client_id.clone()));
         self.bridges = Some(bridges);
-        for client_id in &configured {
-            if cx.turn.backend.ownership(client_id) == Ownership::Elsewhere {
-                cx.turn.backend.claim(client_id, None, &mut cx.turn.staged);
-            }
-        }
         for client_id in (&self.sessions.bridges - &configured).iter().chain(&configured) {
             self.update_bridge(client_id, cx);
-            self.release_if_due(client_id, cx);
         }
     }
 
@@ -38,9 +30,11 @@ impl Manager {
     /// Brings a bridge's session in line with the configuration. One that is not configured takes no more messages, and
     /// stays only if it holds some. Any other client id is left alone.
     pub(super) fn update_bridge(&mut self, client_id: &Arc<str>, cx: &mut Context<'_, '_>) {
-        let is_owned = cx.turn.backend.ownership(client_id) != Ownership::Elsewhere;
-        if self.bridges.is_none() || !is_owned || self.must_release(client_id, cx.turn) {
+        let is_arriving = self.sessions.get(client_id).is_some_and(|it| it.session.lock().is_arriving());
+        if self.bridges.is_none() || is_arriving {
             return;
+        } else if !self.owns(client_id, cx.turn) {
+            return self.acquire(client_id, cx);
         } else if let Some(filters) = self.configured_bridge(client_id) {
             return drop(self.set_up_bridge(client_id, filters.to_vec(), cx));
         } else if !self.sessions.bridges.contains(client_id) {

@@ -66,7 +66,7 @@ pub enum AttachError {
 pub enum Unavailable {
     #[error("the broker is shutting down")]
     ShuttingDown,
-    #[error("an operator is moving clients off this broker with `darter drain`")]
+    #[error("an operator is moving clients off this broker with `darter drain` or `darter rebalance`")]
     Draining,
     #[error("the store cannot write, so no session can be kept; free some space on its disk")]
     StoreStalled,

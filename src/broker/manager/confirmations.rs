@@ -1,5 +1,4 @@
-//! Answers that may go only once every publisher routes by what they promise. Only a back end that has publishers
-//! elsewhere makes any wait.
+//! Answers that may go only once every publisher routes by what they promise. Only in a cluster do any wait.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,14 +8,12 @@ use tokio::sync::oneshot;
 use super::command::{AttachError, Attached};
 use crate::broker::routing::Router;
 use crate::broker::session::Session;
-use crate::broker::turn::Turn;
 use crate::mqtt::TopicFilter;
 
 #[derive(Default)]
 pub(super) struct Confirmations {
     /// Each with the number of the request to sync that it waits for. The connections bound how many they have.
     deferred: VecDeque<(u64, Deferred)>,
-    last_sync: u64,
 }
 
 pub(super) enum Deferred {
@@ -28,10 +25,8 @@ pub(super) enum Deferred {
 type AttachReply = oneshot::Sender<Result<Attached, AttachError>>;
 
 impl Confirmations {
-    pub fn defer(&mut self, answer: Deferred, turn: &mut Turn<'_>) {
-        self.last_sync += 1;
-        self.deferred.push_back((self.last_sync, answer));
-        turn.backend.request_sync(self.last_sync, &mut turn.staged);
+    pub fn defer(&mut self, sync: u64, answer: Deferred) {
+        self.deferred.push_back((sync, answer));
     }
 
     /// Sends the answers that waited for the requests up to `number`.

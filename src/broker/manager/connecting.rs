@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::command::{Attach, AttachError, Attached, Attachment, DisconnectOptions, Unavailable};
 use super::confirmations::Deferred;
 use super::context::Context;
-use super::ending::{report_unacknowledged, return_to_groups};
+use super::ending::return_to_groups;
 use super::registry::{is_stored_will, session_size};
 use super::state::Manager;
 use crate::auth::Renewal;
-use crate::broker::backend::Ownership;
+use crate::broker::cluster::{Partition, SyncKind};
 use crate::broker::journal::Health;
 use crate::broker::session::{Eviction, Lifetime, PeerKind, Session};
 use crate::broker::turn::Turn;
@@ -25,12 +25,12 @@ impl Manager {
         } else if let Err(refusal) = admitted {
             return drop(attach.reply.send(Err(refusal)));
         }
-        let newcomer = || UserAndAddress::of(&attach.principal);
-        if cx.turn.backend.ownership(&client_id) == Ownership::Elsewhere {
-            cx.turn.backend.claim(&client_id, Some(&newcomer()), &mut cx.turn.staged);
+        if !self.owns(&client_id, cx.turn) {
+            self.waiting_connections.entry(client_id.clone()).or_default().push_back(attach);
+            return self.acquire(&client_id, cx);
         } else if let Some(holder) = self.sessions.get(&client_id).filter(|holder| holder.is_online()) {
             holder.session.lock().evict(Eviction::TakenOver, cx.turn); // [MQTT-3.1.4-3]
-            note_takeover(&holder.session, newcomer(), cx.turn);
+            note_takeover(&holder.session, UserAndAddress::of(&attach.principal), cx.turn);
         } else {
             return self.give_session(*attach, cx);
         }
@@ -56,7 +56,14 @@ impl Manager {
         if growth > 0 && self.sessions.size + u64::from(growth) > turn.limits.max_sessions_size {
             return Err(AttachError::Unavailable(Unavailable::NoRoom));
         }
-        if attach.expiry > 0 && !is_durable && !turn.reserve_has_room(attach.client_id.len()) {
+        let is_elsewhere = |Partition { id, cluster, .. }: &Partition| {
+            cluster.holder(cluster.keys.client(&attach.client_id)).is_some_and(|it| it != *id)
+        };
+        if attach.expiry > 0
+            && !is_durable
+            && !turn.reserve_has_room(attach.client_id.len())
+            && !turn.partition.is_some_and(is_elsewhere)
+        {
             return Err(AttachError::Unavailable(Unavailable::StoreFull));
         }
         // A reload or a change to the directory that came during the login has not seen this client.
@@ -67,10 +74,8 @@ impl Manager {
         }
         let Some(holder) = holder else { return Ok(()) };
         let earlier = holder.session.principal();
-        match attach.principal.may_take_over(&earlier) {
-            Err(_) if attach.principal.has_better_claim(&earlier, &attach.client_id) => attach.clean_start = true,
-            outcome => outcome.map_err(AttachError::Denied)?,
-        }
+        attach.clean_start |=
+            !earlier.yields_to(attach.principal.as_contender(), &attach.client_id).map_err(AttachError::Denied)?;
         attach.clean_start |= !attach.principal.may_resume(&earlier);
         let (resumes, filters) = (!attach.clean_start && holder.expiry > 0, || self.filters(&attach.client_id));
         if resumes
@@ -110,18 +115,19 @@ impl Manager {
             cx.trie();
             cx.unlock_trie();
         }
-        let (is_recorded, turn) = (cx.records(&session), &mut *cx.turn);
+        let turn = &mut *cx.turn;
         let will_size = registration.will.as_ref().map(|will| will.message.view().size());
-        if is_recorded || will_size.is_some_and(|size| is_stored_will(&client_id, size, turn)) {
+        let is_recorded = session.is_durable() || will_size.is_some_and(|size| is_stored_will(&client_id, size, turn));
+        if is_recorded {
             registration.record_description(turn);
             if principal.has_login_to_store() || earlier.has_login_to_store() {
                 session.lock().record_login(turn);
             }
         }
-        if is_recorded {
+        // A node that has been given up must admit nobody. The grant of a client id shows that it has not, as a commit does.
+        if session.is_durable() || (turn.partition.is_some() && (is_recorded || !self.cluster.is_granting)) {
             turn.require_commit();
         }
-        turn.backend.note_online(session.id, link.window, &mut turn.staged);
 
         let (since, serial, version) = (turn.now, turn.observers.recorder.serial(), link.version);
         let connection_info = ConnectionInfo { since, serial, version, keep_alive, clean_start, session_present };
@@ -130,15 +136,16 @@ impl Manager {
         if session_present {
             self.subscriptions.note_presence(registration, turn);
         }
+        // Until they know better, the groups of a cluster give a member no QoS 0 message.
+        let awaits_groups = turn.partition.is_some() && registration.filters.has_shared();
         let attachment = Attachment { session, disconnect: DisconnectOptions::default(), commands: attach.commands };
         let attached = Attached { attachment, session_present, commit_point: turn.take_commit_point() };
         let attached = Deferred::Attached(attach.reply, attached);
-        // Until they know better, other nodes send a resumed session's QoS 0 messages to where it was.
-        if session_present { self.answer_when_routed(attached, cx) } else { attached.send() }
+        if awaits_groups { self.answer_when_routed(attached, cx) } else { attached.send() }
     }
 
     /// A client that returns within `restart_grace` never went away. Returns whether only its Will had kept its session.
-    fn cancel_will_in_grace(&mut self, client_id: &Arc<str>, turn: &Turn<'_>) -> bool {
+    pub(super) fn cancel_will_in_grace(&mut self, client_id: &Arc<str>, turn: &Turn<'_>) -> bool {
         if !self.sessions.get(client_id).is_some_and(|registration| registration.is_in_grace(turn)) {
             return false;
         }
@@ -169,13 +176,9 @@ impl Manager {
             self.delete(client_id, reply, cx);
         }
         self.check_deadline(client_id, cx);
-        if self.must_release(client_id, cx.turn) {
-            self.release_if_due(client_id, cx);
-        }
+        self.advance_handover(client_id, cx);
         self.attach_waiting(client_id, cx);
-        report_unacknowledged(session, cx);
-        self.release_if_member(client_id, cx);
-        self.release_if_due(client_id, cx);
+        self.report_unacknowledged(session, cx);
     }
 
     pub(super) fn attach_waiting(&mut self, client_id: &Arc<str>, cx: &mut Context<'_, '_>) {
@@ -191,10 +194,10 @@ impl Manager {
 
     /// Sends an answer once every publisher routes by the changes so far.
     pub(super) fn answer_when_routed(&mut self, answer: Deferred, cx: &mut Context<'_, '_>) {
-        if cx.turn.backend.routes_at_once() || self.is_closing {
+        if cx.turn.partition.is_none() || self.is_closing {
             answer.send()
         } else {
-            self.confirmations.defer(answer, cx.turn)
+            self.confirmations.defer(self.cluster.syncs.request(SyncKind::Routed), answer)
         }
     }
 }

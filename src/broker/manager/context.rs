@@ -3,7 +3,6 @@
 use parking_lot::RwLockWriteGuard;
 
 use crate::broker::routing::{Router, Subscriptions};
-use crate::broker::session::Session;
 use crate::broker::turn::Turn;
 
 pub struct Context<'a, 't> {
@@ -28,18 +27,13 @@ impl<'a, 't> Context<'a, 't> {
     }
 
     /// Whether the turn may go on. Its worker has connections to serve too.
-    pub(super) fn has_time(&self) -> bool {
+    pub fn has_time(&self) -> bool {
         self.turn.work < WORK_PER_TURN
     }
 
     /// Uses up the turn, after work whose cost is not known.
     pub fn end_turn(&mut self) {
         self.turn.work += WORK_PER_TURN;
-    }
-
-    /// Whether the back end is told of the session and its subscriptions.
-    pub(super) fn records(&self, session: &Session) -> bool {
-        self.turn.backend.records_session(session.is_durable())
     }
 }
 

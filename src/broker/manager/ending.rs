@@ -8,7 +8,7 @@ use super::context::Context;
 use super::registry::Registration;
 use super::state::Manager;
 use crate::base::Timestamp;
-use crate::broker::backend::Ownership;
+use crate::broker::cluster::Partition;
 use crate::broker::journal::{CommitPoint, RepeatGuard};
 use crate::broker::publish::{Origin, publish_one};
 use crate::broker::session::{Eviction, Session};
@@ -20,7 +20,10 @@ impl Manager {
     /// [MQTT-3.1.2-8] [MQTT-4.1.0-2]. It sets a deadline for what is not due yet.
     pub(super) fn check_deadline(&mut self, client_id: &Arc<str>, cx: &mut Context<'_, '_>) {
         self.sessions.cancel_deadline(client_id);
-        let Some(registration) = self.sessions.get_mut(client_id) else { return };
+        let Some(registration) = self.sessions.get_mut(client_id).filter(|_| !self.cluster.is_handing_over(client_id))
+        else {
+            return;
+        };
         if registration.ends_at() <= cx.turn.now {
             let cause =
                 if registration.expiry == 0 { Ending::WithConnection } else { Ending::Expired(registration.expiry) };
@@ -54,8 +57,11 @@ impl Manager {
         if session.is_durable() {
             cx.turn.require_commit();
         }
-        // A back end that manages queues knows only one session for each client id.
-        if is_unsubscribed || cx.turn.backend.manages_queues() {
+        if cx.turn.partition.is_some() {
+            self.cluster.offline_holders.forget(&session);
+            self.cluster.claims.release_later(client_id, cx.turn.until_sent());
+        }
+        if is_unsubscribed {
             session.lock().end(cx.turn);
         }
     }
@@ -75,8 +81,7 @@ impl Manager {
         reply: oneshot::Sender<CommitPoint>,
         cx: &mut Context<'_, '_>,
     ) {
-        let is_owned = cx.turn.backend.ownership(client_id) != Ownership::Elsewhere;
-        let Some(registration) = self.sessions.get(client_id).filter(|_| is_owned) else { return };
+        let Some(registration) = self.sessions.get(client_id) else { return };
         if registration.is_online() {
             registration.session.lock().evict(Eviction::Kicked, cx.turn);
             self.deletions.insert(client_id.clone(), reply);
@@ -85,6 +90,19 @@ impl Manager {
             // A bridge that is still configured loses only its queue.
             self.update_bridge(client_id, cx);
             reply.send(cx.turn.take_commit_point()).ok();
+        }
+    }
+
+    /// Tells the groups whose messages an offline session holds, so that they can take them back.
+    pub(super) fn report_unacknowledged(&mut self, session: &Arc<Session>, cx: &mut Context<'_, '_>) {
+        let groups = Some(session.lock()).filter(|locked| !locked.is_online()).map(|locked| locked.source_groups());
+        for group in groups.into_iter().flatten().filter_map(|id| cx.router.groups.get(id)) {
+            let mut group = group.lock();
+            group.add_offline_holder(session);
+            group.reclaim_from_offline(cx.turn);
+        }
+        if cx.turn.partition.is_some() {
+            self.cluster.offline_holders.add(session, cx.turn);
         }
     }
 }
@@ -114,14 +132,10 @@ pub(super) fn return_to_groups(session: &Arc<Session>, cx: &mut Context<'_, '_>)
     for group in groups.into_iter().filter_map(|id| cx.router.groups.get(id)) {
         group.lock().take_back(session, cx.turn);
     }
-}
-
-/// Tells the groups whose messages an offline session holds, so that they can take them back.
-pub(super) fn report_unacknowledged(session: &Arc<Session>, cx: &mut Context<'_, '_>) {
-    let groups = Some(session.lock()).filter(|locked| !locked.is_online()).map(|locked| locked.source_groups());
-    for group in groups.into_iter().flatten().filter_map(|id| cx.router.groups.get(id)) {
-        let mut group = group.lock();
-        group.add_offline_holder(session);
-        group.reclaim_from_offline(cx.turn);
+    if let Some(Partition { cluster, .. }) = cx.turn.partition {
+        let groups = session.lock().remote_source_groups();
+        for group in groups.into_iter().filter(|&group| cluster.state().has_other_member(group, &session.client_id)) {
+            session.lock().return_to_remote_group(group, false, cx.turn);
+        }
     }
 }

@@ -22,11 +22,19 @@ impl Filters {
     }
 
     pub fn contains(&self, filter: &str) -> bool {
+        self.get(filter).is_some()
+    }
+
+    pub fn get(&self, filter: &str) -> Option<SubscriptionOptions> {
         match self {
-            Self::None => false,
-            Self::One(only, _) => **only == *filter,
-            Self::Many(all) => all.contains_key(filter),
+            Self::None => None,
+            Self::One(only, options) => (**only == *filter).then_some(*options),
+            Self::Many(all) => all.get(filter).copied(),
         }
+    }
+
+    pub fn has_shared(&self) -> bool {
+        self.iter().any(|(filter, _)| TopicFilter::from_validated(filter).is_shared())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, SubscriptionOptions)> {

@@ -65,6 +65,11 @@ impl Manager {
         (!scope.is_everyone).then(|| found.into_iter().map(|registration| registration.session.clone()).collect())
     }
 
+    /// What is left of the sessions that have moved to another partition, and still have their queues to forward.
+    pub fn leaving_sessions(&self) -> Vec<Arc<Session>> {
+        self.cluster.leaving.values().map(|leaving| leaving.registration.session.clone()).collect()
+    }
+
     pub fn groups(&self) -> Vec<Arc<Group>> {
         self.subscriptions.groups.values().cloned().collect()
     }
@@ -72,7 +77,11 @@ impl Manager {
     /// A sum of all that the manager keeps for sessions. It is zero once every session has ended.
     #[cfg(feature = "internals")]
     pub fn remaining_state(&self) -> u64 {
-        let waiting = self.sessions.deadlines.len() + self.waiting_connections.len() + self.deletions.len();
+        let waiting = self.sessions.deadlines.len()
+            + self.waiting_connections.len()
+            + self.deletions.len()
+            + self.cluster.len()
+            + self.subscriptions.announcer.routes.len();
         self.sessions.size + self.subscriptions.total.bytes + (waiting + self.subscriptions.ended.len()) as u64
     }
 
@@ -80,26 +89,18 @@ impl Manager {
         self.subscriptions.total.count
     }
 
-    /// `None` if there is no such session, or another node holds it.
     pub fn session_info(&self, client_id: &str) -> Option<SessionInfo> {
-        self.sessions.get(client_id).filter(|registration| !registration.session.is_remote()).map(|registration| {
-            SessionInfo {
-                session: registration.session.clone(),
-                expiry: registration.expiry,
-                offline_since: registration.offline_since,
-                subscriptions: registration.filters.len(),
-                will: registration.will.as_ref().map(|will| (will.message.view().topic().text().into(), will.delay)),
-            }
+        self.sessions.get(client_id).map(|registration| SessionInfo {
+            session: registration.session.clone(),
+            expiry: registration.expiry,
+            offline_since: registration.offline_since,
+            subscriptions: registration.filters.len(),
+            will: registration.will.as_ref().map(|will| (will.message.view().topic().text().into(), will.delay)),
         })
     }
 
     pub fn group(&self, filter: &str) -> Option<Arc<Group>> {
         self.subscriptions.groups.get(filter).cloned()
-    }
-
-    /// Whether another node holds the session.
-    pub fn is_remote(&self, client_id: &str) -> bool {
-        self.sessions.get(client_id).is_some_and(|registration| registration.session.is_remote())
     }
 
     /// The filters on which the hook has to decide for all of a session's subscriptions.

@@ -1,7 +1,9 @@
 //! The session and Will manager. It alone orders what happens to a client id: connecting, taking over, subscribing,
 //! disconnecting and expiring. It is handed commands and the time.
 
+mod announcer;
 mod bridges;
+mod cluster;
 mod command;
 mod confirmations;
 mod connecting;
@@ -9,9 +11,7 @@ mod context;
 mod ending;
 mod filters;
 mod inspect;
-mod ownership;
 mod registry;
-mod remote;
 mod replays;
 mod requeue;
 mod restore;

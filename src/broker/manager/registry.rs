@@ -39,8 +39,7 @@ pub(super) struct Registration {
     pub expiry: u32,
     /// What it counts towards `limits.max_sessions_size`.
     pub size: u32,
-    /// `None` while a client is connected. During `restart_grace` it is the end of that, which is stored with it and so
-    /// holds on any node.
+    /// `None` while a client is connected. During `restart_grace` it is the end of that, which is stored with it.
     pub offline_since: Option<Timestamp>,
     pub will: Option<Box<Will>>,
 }
@@ -146,6 +145,10 @@ impl Registry {
         self.deadlines.first().filter(|(deadline, _)| *deadline <= now).map(|(_, client_id)| client_id.clone())
     }
 
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(HashMap::len).sum()
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = impl Iterator<Item = &Registration>> {
         self.parts.iter().map(|part| part.values().map(Box::as_ref))
     }
@@ -160,7 +163,7 @@ impl Registration {
         self.offline_since.is_none()
     }
 
-    /// Takes back what a back end kept, apart from subscriptions. If its client was connected, that is over now.
+    /// Takes back what the store kept, apart from subscriptions. If its client was connected, that is over now.
     pub fn restore(&mut self, stored: &mut StoredSession, turn: &mut Turn<'_>) {
         self.session.lock().restore(stored, turn);
         self.will = stored.will.take().map(|(delay, message)| Box::new(Will { message, delay }));

@@ -2,11 +2,13 @@
 
 use super::context::Context;
 use super::state::Manager;
+use crate::broker::cluster::Item;
 use crate::broker::dead_letters;
 use crate::broker::journal::StreamEntry;
 use crate::broker::publish::{Origin, Refusal, publish_one};
 use crate::broker::session::Session;
-use crate::mqtt::MessageRef;
+use crate::broker::turn::Turn;
+use crate::mqtt::{DeliveryOptions, MessageRef};
 
 /// Why a dead letter stays one.
 #[derive(Debug, thiserror::Error)]
@@ -37,22 +39,36 @@ impl Manager {
         if turn.env.dead_letters.lock().requeued.contains(offset) {
             return Err(NotRequeued::Repeat);
         }
-        match letter.recipient.map(|name| (self.subscriptions.groups.get(name), self.sessions.get(name))) {
-            None => drop(publish_one(
-                cx.router,
-                &Session::internal(entry.publisher),
-                &MessageRef { retain: false, ..*message },
-                (Origin::Requeued, None),
-                turn,
-            )?),
-            Some((Some(group), _)) => group.lock().requeue(message, turn).map_err(Refusal::from)?,
-            Some((None, Some(it))) if !it.session.may_read(message.topic()) => return Err(NotRequeued::Denied),
-            Some((None, Some(it))) => {
-                it.session.lock().requeue(message, &letter.options, turn).map_err(Refusal::from)?
+        match (letter.recipient, turn.partition) {
+            (None, _) => {
+                let (publisher, message) =
+                    (Session::internal(entry.publisher), MessageRef { retain: false, ..*message });
+                publish_one(cx.router, &publisher, &message, (Origin::Requeued, None), turn)?;
             }
-            Some((None, None)) => return Err(NotRequeued::NoRecipient),
+            (Some(recipient), Some(partition)) => {
+                let to = partition.cluster.partition_of(recipient).ok_or(NotRequeued::NoRecipient)?;
+                turn.send(to, &Item::Requeue { recipient, options: letter.options.clone(), message: *message });
+            }
+            (Some(recipient), None) => self.give_again(recipient, message, &letter.options, turn)?,
         }
         dead_letters::note_requeued(offset, first, turn);
         Ok(())
+    }
+
+    /// `recipient` is a client id, or the filter of a Shared Subscription.
+    pub(super) fn give_again(
+        &self,
+        recipient: &str,
+        message: &MessageRef<'_>,
+        options: &DeliveryOptions,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), NotRequeued> {
+        let queued = match (self.subscriptions.groups.get(recipient), self.sessions.get(recipient)) {
+            (Some(group), _) => group.lock().requeue(message, turn),
+            (None, Some(it)) if !it.session.may_read(message.topic()) => return Err(NotRequeued::Denied),
+            (None, Some(it)) => it.session.lock().requeue(message, options, turn),
+            (None, None) => return Err(NotRequeued::NoRecipient),
+        };
+        Ok(queued.map_err(Refusal::from)?)
     }
 }

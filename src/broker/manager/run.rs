@@ -5,7 +5,9 @@ use tokio::sync::oneshot;
 use super::command::{AttachError, Command, Unavailable};
 use super::confirmations::Deferred;
 use super::context::Context;
+use super::registry::Registration;
 use super::state::Manager;
+use super::subscriptions::ChangeRequest;
 use crate::base::Timestamp;
 use crate::broker::routing::Router;
 use crate::broker::session::Eviction;
@@ -20,7 +22,6 @@ impl Manager {
         {
             cx.turn.work += WORK_PER_COMMAND;
             self.check_deadline(&client_id, cx);
-            self.release_if_due(&client_id, cx);
         }
         self.finish_endings(cx);
         // However long the deadlines took, the first command is taken.
@@ -36,6 +37,9 @@ impl Manager {
             }
             self.carry_out(command, cx);
         }
+        if cx.turn.partition.is_some() {
+            self.advance(cx);
+        }
         if let Some(reply) = self.closed.take_if(|_| self.online == 0) {
             cx.turn.take_commit_point();
             reply.send(()).ok();
@@ -44,7 +48,11 @@ impl Manager {
 
     /// When [`Self::handle`] must next be called, even with no commands.
     pub fn next_deadline(&self) -> Timestamp {
-        if self.subscriptions.ended.is_empty() { self.sessions.next_deadline() } else { Timestamp(0) }
+        if self.subscriptions.ended.is_empty() {
+            self.sessions.next_deadline().min(self.cluster.next_tick.unwrap_or(Timestamp::NEVER))
+        } else {
+            Timestamp(0)
+        }
     }
 
     fn carry_out(&mut self, command: Command, cx: &mut Context<'_, '_>) {
@@ -52,28 +60,34 @@ impl Manager {
             Command::Attach(attach) => self.attach(attach, cx),
             Command::Detach(session, disconnect) => self.detach(&session, disconnect, cx),
             Command::ChangeSubscriptions(session, change, reply) => {
-                let registration = self.sessions.get_mut(&session.client_id).expect("its connection is attached");
-                let subscribed = if cx.turn.backend.routes_at_once() { None } else { Some(change.new_filters()) };
-                let mut answer = self.subscriptions.change(registration, change, cx);
-                if let Some(filters) = subscribed {
-                    let (confirm, confirmation) = oneshot::channel();
-                    answer.confirmation = Some(confirmation);
-                    self.answer_when_routed(Deferred::Confirmation(confirm, session, filters), cx);
+                if let Some(request) = self.postpone_if_needed(ChangeRequest { session, change, reply }, cx) {
+                    self.change_subscriptions(request, cx);
                 }
-                // A connection that has stopped listening sends `Detach` next.
-                drop(reply.send(answer));
             }
             Command::Run(task) => task(self, cx),
-            Command::Delete(client_id, reply) => {
-                self.delete(&client_id, reply, cx);
-                self.release_if_due(&client_id, cx);
-            }
+            Command::Delete(client_id, reply) => self.delete(&client_id, reply, cx),
             Command::SetBridges(bridges) => self.set_bridges(bridges, cx),
             Command::Shutdown(reply) => {
                 (self.is_closing, self.closed) = (true, Some(reply));
                 self.disconnect_all(Unavailable::ShuttingDown, &Eviction::ShuttingDown, cx);
             }
         }
+    }
+
+    pub(super) fn change_subscriptions(&mut self, request: ChangeRequest, cx: &mut Context<'_, '_>) {
+        let ChangeRequest { session, change, reply } = request;
+        // The connection of a request that had to wait may have gone.
+        let is_attached = |it: &&mut Registration| it.session.id == session.id && it.is_online();
+        let Some(registration) = self.sessions.get_mut(&session.client_id).filter(is_attached) else { return };
+        let subscribed = cx.turn.partition.map(|_| change.requests().map(|request| request.filter.clone()).collect());
+        let mut answer = self.subscriptions.change(registration, change, cx);
+        if let Some(filters) = subscribed {
+            let (confirm, confirmation) = oneshot::channel();
+            answer.confirmation = Some(confirmation);
+            self.answer_when_routed(Deferred::Confirmation(confirm, session, filters), cx);
+        }
+        // A connection that has stopped listening sends `Detach` next.
+        drop(reply.send(answer));
     }
 
     /// Asks every connection to close, and turns away those that wait.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::cluster::PartitionWork;
 use super::command::{Attach, BridgeSubscriptions};
 use super::confirmations::Confirmations;
 use super::registry::Registry;
@@ -21,6 +22,8 @@ pub struct Manager {
     /// Sessions that an operator is deleting, whose connections have yet to let go.
     pub(super) deletions: HashMap<Arc<str>, oneshot::Sender<CommitPoint>>,
     pub(super) confirmations: Confirmations,
+    /// It stays empty on a single node.
+    pub(super) cluster: Box<PartitionWork>,
     /// `None` until the bridges that are configured are known.
     pub(super) bridges: Option<Vec<BridgeSubscriptions>>,
     /// How many sessions have a connection.

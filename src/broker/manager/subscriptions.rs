@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::announcer::{Announcer, remote_group};
 use super::context::Context;
 use super::registry::Registration;
 use super::replays::{self, MAX_REPLAYS};
@@ -30,12 +31,20 @@ pub(super) struct SubscriptionTable {
     /// The last id that was given to a session, a group or a cursor.
     pub last_id: u64,
     pub has_had_replays: bool,
+    pub announcer: Announcer,
 }
 
 /// What SUBSCRIBE or UNSUBSCRIBE asks for.
 pub enum SubscriptionChange {
     Subscribe(VecDeque<SubscriptionRequest>),
     Unsubscribe(VecDeque<Box<str>>),
+}
+
+/// A change, with who asks for it.
+pub(super) struct ChangeRequest {
+    pub session: Arc<Session>,
+    pub change: SubscriptionChange,
+    pub reply: oneshot::Sender<SubscriptionAnswer>,
 }
 
 /// One subscription of a SUBSCRIBE packet.
@@ -94,10 +103,8 @@ impl Rejection {
 }
 
 impl SubscriptionChange {
-    /// The filters that it subscribes to.
-    pub(super) fn new_filters(&self) -> Vec<Box<str>> {
-        let Self::Subscribe(requests) = self else { return Vec::new() };
-        requests.iter().map(|request| request.filter.clone()).collect()
+    pub(super) fn requests(&self) -> impl Iterator<Item = &SubscriptionRequest> {
+        if let Self::Subscribe(requests) = self { Some(requests) } else { None }.into_iter().flatten()
     }
 }
 
@@ -129,7 +136,7 @@ impl SubscriptionTable {
                 filters.iter().map(|filter| Ok(self.unsubscribe(registration, filter, cx))).collect()
             }
         };
-        if cx.records(&registration.session) {
+        if registration.session.is_durable() {
             registration.session.lock().flush(cx.turn);
             cx.turn.require_commit();
         }
@@ -154,7 +161,7 @@ impl SubscriptionTable {
             Ok(new_cursor) => new_cursor,
             Err(rejection) => return Err((filter, rejection)),
         };
-        if cx.records(&session) {
+        if session.is_durable() {
             cx.turn.stage(&Record::Subscribe { session: session.id, filter: &filter, options });
         }
         if let Some((stream, from)) = new_cursor {
@@ -168,11 +175,13 @@ impl SubscriptionTable {
         } else if let Some(group) = self.insert(registration, &filter, options, cx) {
             group.lock().reclaim_from_offline(cx.turn);
             return Ok(ReasonCode(options.qos as u8));
+        } else if remote_group(&filter, cx.turn).is_some() {
+            return Ok(ReasonCode(options.qos as u8));
         }
         // Publishers are locked out, so what is retained after this version reaches the subscription live. With
         // publishers elsewhere, the version is known only once they have heard of it.
         let retained = cx.router.retained_for(TopicFilter::from_validated(&filter));
-        let version = if cx.turn.backend.routes_at_once() { retained.read().version() } else { u64::MAX };
+        let version = if cx.turn.partition.is_none() { retained.read().version() } else { u64::MAX };
         let mut session = session.lock();
         let unfinished = if existed { session.cancel_retained(&filter) } else { None };
         // [MQTT-3.3.1-9] [MQTT-3.3.1-10] [MQTT-3.3.1-11]
@@ -210,7 +219,7 @@ impl SubscriptionTable {
     fn unsubscribe(&mut self, registration: &mut Registration, filter: &str, cx: &mut Context<'_, '_>) -> ReasonCode {
         if !registration.filters.contains(filter) {
             return ReasonCode::NO_SUBSCRIPTION_EXISTED;
-        } else if cx.records(&registration.session) {
+        } else if registration.session.is_durable() {
             cx.turn.stage(&Record::Unsubscribe { session: registration.session.id, filter });
         }
         self.remove(registration, filter, cx);
@@ -218,7 +227,7 @@ impl SubscriptionTable {
         ReasonCode::SUCCESS
     }
 
-    /// Adds or replaces a subscription, and tells no back end. Returns the group, if the subscription is shared.
+    /// Adds or replaces a subscription, and does not tell the store. Returns its group, if this broker has that.
     pub fn insert(
         &mut self,
         registration: &mut Registration,
@@ -226,7 +235,8 @@ impl SubscriptionTable {
         options: SubscriptionOptions,
         cx: &mut Context<'_, '_>,
     ) -> Option<Arc<Group>> {
-        if !registration.filters.contains(filter) {
+        let is_new = !registration.filters.contains(filter);
+        if is_new {
             self.total.add(subscription_size(filter));
         }
         registration.filters.insert(filter.into(), options);
@@ -234,11 +244,15 @@ impl SubscriptionTable {
         cx.turn.work += parsed.depth();
         if parsed.is_system() {
             cx.router.sys_topics.activate();
+        } else if remote_group(filter, cx.turn).is_some() {
+            self.announcer.set_member(session, filter, options, cx.turn);
+            return None;
         }
         // Joining a group takes the lock too: no publisher may find the member before the journal has its subscription.
         let trie = cx.trie();
         if !parsed.is_shared() {
             trie.update(parsed, |slot| slot.insert(Subscriber { session: session.clone(), options }));
+            is_new.then(|| self.announcer.count_route(parsed, true, cx.turn));
             return None;
         }
         let group = self.groups.get(filter).cloned().unwrap_or_else(|| {
@@ -264,7 +278,7 @@ impl SubscriptionTable {
         replays::start(&registration.session, (filter, options), (self.new_id().0, stream), start);
     }
 
-    /// Removes a subscription if it exists, and tells no back end.
+    /// Removes a subscription if it exists, and does not tell the store.
     pub fn remove(&mut self, registration: &mut Registration, filter: &str, cx: &mut Context<'_, '_>) {
         if registration.filters.remove(filter) {
             self.stop_routing(&registration.session, filter, cx);
@@ -300,11 +314,14 @@ impl SubscriptionTable {
         self.total.subtract(subscription_size(filter));
         if replays::stop(session, filter, cx) {
             return;
+        } else if let Some(group) = remote_group(filter, cx.turn) {
+            return self.announcer.remove_member(session, group, cx.turn);
         }
         // No publisher may find a group between its last member's leaving and its end.
         let trie = cx.trie();
         if !parsed.is_shared() {
             trie.update(parsed, |slot| slot.remove(session.id));
+            self.announcer.count_route(parsed, false, cx.turn);
         } else if let Some(group) = self.groups.get(filter) {
             group.lock().leave(session.id, cx.turn);
             self.end_group_if_empty(filter, cx);
@@ -329,8 +346,10 @@ impl SubscriptionTable {
     /// Tells the groups of a session that its client has come or gone. One that has come is given what other members
     /// left unacknowledged.
     pub fn note_presence(&self, registration: &Registration, turn: &mut Turn<'_>) {
-        for (filter, _) in registration.filters.iter().take_while(|_| !self.groups.is_empty()) {
+        let may_have_groups = !self.groups.is_empty() || turn.partition.is_some();
+        for (filter, options) in registration.filters.iter().take_while(|_| may_have_groups) {
             turn.work += 1;
+            self.announcer.set_member(&registration.session, filter, options, turn);
             if let Some(group) = self.groups.get(filter) {
                 let mut group = group.lock();
                 group.note_presence(registration.session.id, turn);

@@ -68,7 +68,7 @@ fn check_all_queues(
 ) -> Result<(), QuotaExceeded> {
     for matched in route.sessions() {
         let mut options = DeliveryOptions::default();
-        if merge_options(&mut options, matched, message.qos, message.retain, publisher)
+        if merge_options(&mut options, matched, message.qos, message.retain, |session| session.id == publisher.id)
             && options.qos != QoS::AtMostOnce
         {
             matched[0].session.lock().admits(need, turn)?;

@@ -4,7 +4,9 @@ use super::checks::{authorize, validate};
 use super::origin::{Publication, Published, Refusal};
 use super::processing::check_schemas_ahead;
 use crate::auth::{Denial, StoredPrincipal};
-use crate::broker::journal::DelayedRef;
+use crate::broker::cluster::{Item, Overload};
+use crate::broker::delayed::DelayedMessage;
+use crate::broker::journal::{DelayedRef, PartitionId};
 use crate::broker::queue::QuotaExceeded;
 use crate::broker::routing::TrieReader;
 use crate::broker::turn::Turn;
@@ -34,10 +36,19 @@ pub(super) fn delay(
         return Err(QuotaExceeded::Store.into());
     }
     let delayed = DelayedRef { due: turn.now + delay, publisher: &publisher.client_id, principal, message };
-    let id = trie.router.delayed.add(delayed, repeat_guard, limits, turn).ok_or(QuotaExceeded::Delayed)?;
+    if let Some(partition) = turn.partition.filter(|partition| partition.id != PartitionId::DELAYED) {
+        let is_full = partition.cluster.is_overloaded(PartitionId::DELAYED, || Overload::NAME_OF_DELAYED.into());
+        if is_full || DelayedMessage::new(&delayed).size() > limits.max_size {
+            return Err(QuotaExceeded::Delayed.into());
+        }
+        turn.send(PartitionId::DELAYED, &Item::Delay(delayed.into()));
+        turn.stage_repeat_guard(repeat_guard);
+    } else {
+        turn.delayed_id =
+            Some(trie.router.delayed.add(delayed, repeat_guard, limits, turn).ok_or(QuotaExceeded::Delayed)?);
+    }
     if message.qos != QoS::AtMostOnce {
         turn.require_commit();
     }
-    turn.delayed_id = Some(id);
     Ok(Published { matched: true, duplicate: false })
 }

@@ -8,7 +8,7 @@ use super::origin::{Origin, Publication, Published};
 use crate::base::critical;
 use crate::broker::dead_letters::{self, Letter};
 use crate::broker::dedup::RequestId;
-use crate::broker::journal::{ClusterOp, Recipient, Record, SessionId, Share, StreamEntry, StreamId};
+use crate::broker::journal::{Recipient, Record, SessionId, StreamEntry, StreamId};
 use crate::broker::queue::{Persistence, SpaceNeeded};
 use crate::broker::routing::{Route, Subscriber};
 use crate::broker::session::{Burst, Session};
@@ -17,30 +17,27 @@ use crate::mqtt::{DeliveryOptions, MessageRef, QoS, RoutedMessage};
 use crate::observe::Discard;
 
 #[derive(Default)]
-pub(super) struct Recipients<'t> {
+pub(super) struct Recipients {
     /// Whether the message has any recipient.
     matched: bool,
     /// The queues that get the message through the journal.
-    stored: SmallVec<[Recipient; 2]>,
-    /// The groups whose queues the back end manages.
-    shares: Vec<Share<'t>>,
+    pub stored: SmallVec<[Recipient; 2]>,
 }
 
 /// Offers the message to each session and group. One that lacks `space_to_check` counts it as discarded.
 #[inline(always)]
-pub(super) fn deliver<'t>(
-    Publication { message, publisher, origin, .. }: Publication<'_>,
-    route: &Route<'t>,
+pub(super) fn deliver(
+    (message, origin): (&MessageRef<'_>, Origin),
+    is_publisher: impl Fn(&Session) -> bool,
+    route: &Route<'_>,
     space_to_check: Option<SpaceNeeded>,
-    has_request_id: bool,
     turn: &mut Turn<'_>,
-) -> Recipients<'t> {
+) -> Recipients {
     let (mut routed, mut recipients) = (RoutedMessage::borrowed(*message), Recipients::default());
-    let must_wait = has_request_id && turn.backend.decides_duplicates();
     turn.work += route.recipient_count();
     for matched in route.sessions() {
         let mut options = DeliveryOptions::default();
-        if !merge_options(&mut options, matched, message.qos, message.retain, publisher) {
+        if !merge_options(&mut options, matched, message.qos, message.retain, &is_publisher) {
             continue;
         } else if origin == Origin::System {
             options.qos = QoS::AtMostOnce;
@@ -50,8 +47,6 @@ pub(super) fn deliver<'t>(
         let persistence = if let Some(Err(exceeded)) = need.map(|need| session.admits(need, turn)) {
             session.discard_over_quota(exceeded, message, &options, turn);
             Persistence::Unneeded
-        } else if must_wait {
-            session.offer_after_commit(&mut routed, &options, turn)
         } else {
             session.offer(&mut routed, &options, turn)
         };
@@ -63,10 +58,6 @@ pub(super) fn deliver<'t>(
         let mut locked = group.lock();
         let persistence = if let Some(Err(exceeded)) = space_to_check.map(|need| locked.admits(need, turn)) {
             locked.discard_over_quota(exceeded, message, turn);
-            Persistence::Unneeded
-        } else if turn.backend.manages_queues() {
-            let readers = locked.share(&mut routed, &options, must_wait, turn);
-            recipients.shares.extend(readers.map(|readers| Share { filter: &group.filter, readers }));
             Persistence::Unneeded
         } else {
             locked.offer(&mut routed, &options, turn)
@@ -84,7 +75,7 @@ pub(super) fn deliver<'t>(
 #[inline(always)]
 pub(super) fn record(
     Publication { message, repeat_guard, .. }: Publication<'_>,
-    Recipients { matched, stored, shares }: Recipients<'_>,
+    Recipients { matched, stored }: Recipients,
     streamed: Option<(&[StreamId], StreamEntry<'_>)>,
     mut request_id: RequestId<'_>,
     turn: &mut Turn<'_>,
@@ -108,22 +99,17 @@ pub(super) fn record(
         if message.qos != QoS::AtMostOnce {
             turn.require_commit();
         }
-    } else if stored.is_empty() && shares.is_empty() {
+    } else if stored.is_empty() {
         if let Some(request) = request {
             turn.stage(&Record::Request(request));
         }
         turn.stage_repeat_guard(repeat_guard);
     } else {
-        if !shares.is_empty() {
-            turn.stage(&Record::ClusterOp(ClusterOp::Shares(shares)));
-        }
         turn.stage(&Record::Publish { repeat_guard, request, recipients: stored, message: *message });
     }
     if request.is_some() {
         // The journal has it before the lock on the ids is let go, so the answer to a repeat waits for the same commit.
         turn.submit();
-    }
-    if request.is_some() || (message.qos != QoS::AtMostOnce && turn.backend.confirms_every_message()) {
         turn.require_commit();
     }
     Published { matched, ..Published::default() }
@@ -174,11 +160,16 @@ pub(super) fn discard_unrouted(
     }
 }
 
-/// Gives the messages of a burst to all on their `route`, and empties it.
-pub(super) fn deliver_burst(burst: &mut Burst, route: &Route<'_>, publisher: &Session, turn: &mut Turn<'_>) {
+/// Gives the messages of a burst to the sessions on their `route`, and empties it.
+pub(super) fn deliver_burst(
+    burst: &mut Burst,
+    route: &Route<'_>,
+    is_publisher: impl Fn(&Session) -> bool,
+    turn: &mut Turn<'_>,
+) {
     for matched in route.sessions() {
         let mut options = DeliveryOptions::default();
-        if merge_options(&mut options, matched, QoS::AtMostOnce, false, publisher) {
+        if merge_options(&mut options, matched, QoS::AtMostOnce, false, &is_publisher) {
             critical(|| matched[0].session.lock().offer_burst(burst, &options, turn));
         }
     }
@@ -192,12 +183,12 @@ pub(super) fn merge_options(
     matched: &[&Subscriber],
     qos: QoS,
     retain: bool,
-    publisher: &Session,
+    is_publisher: impl Fn(&Session) -> bool,
 ) -> bool {
     let mut is_wanted = false;
     for Subscriber { session, options } in matched {
         // [MQTT-3.8.3-3]
-        if !(options.no_local && session.id == publisher.id) {
+        if !(options.no_local && is_publisher(session)) {
             options.merge_into(merged, qos, retain);
             if retain {
                 merged.qos = merged.qos.max(session.kind.min_retained_qos());
@@ -208,7 +199,7 @@ pub(super) fn merge_options(
     is_wanted
 }
 
-impl Recipients<'_> {
+impl Recipients {
     #[inline(always)]
     fn add(&mut self, session: SessionId, persistence: Persistence, options: &DeliveryOptions, turn: &mut Turn<'_>) {
         self.matched = true;

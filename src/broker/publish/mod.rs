@@ -2,7 +2,9 @@
 //!
 //! [`Pipeline::publish`] lists the stages, and `distribute` those that follow the route.
 
+mod arrivals;
 mod checks;
+mod cluster;
 mod delaying;
 mod delivery;
 mod due;
@@ -13,6 +15,7 @@ mod retention;
 mod stages;
 mod streaming;
 
+pub use self::arrivals::{Arrivals, take_relayed};
 pub use self::due::publish_due;
 pub use self::origin::{Origin, Published, Refusal};
 pub use self::pipeline::{Pipeline, announce, publish_one};

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::checks::{authorize, validate};
+use super::cluster;
 use super::delaying::delay;
 use super::delivery::deliver_burst;
 use super::origin::{Origin, Publication, Published, Refusal};
@@ -32,7 +33,7 @@ pub struct Pipeline<'t, 'r> {
 }
 
 impl<'t, 'r> Pipeline<'t, 'r> {
-    /// [`Self::flush`] must follow its last message.
+    /// [`Self::finish`] must follow its last message.
     pub fn new(trie: &'t TrieReader<'r>, publisher: &'t Arc<Session>, burst: Burst) -> Self {
         Self { trie, publisher, hook_answer: None, route: Route::default(), burst, principal: None }
     }
@@ -85,7 +86,20 @@ impl<'t, 'r> Pipeline<'t, 'r> {
     #[inline]
     pub fn flush(&mut self, turn: &mut Turn<'_>) {
         if !self.burst.is_empty() {
-            deliver_burst(&mut self.burst, &self.route, self.publisher, turn);
+            if turn.partition.is_some() {
+                cluster::relay_burst(&self.burst, &self.route, self.publisher, turn);
+            }
+            deliver_burst(&mut self.burst, &self.route, |session| session.id == self.publisher.id, turn);
+        }
+    }
+
+    /// It must follow the last message, while the subscriptions are still held.
+    #[inline]
+    pub fn finish(&mut self, turn: &mut Turn<'_>) {
+        self.flush(turn);
+        if turn.partition.is_some() {
+            // Whoever locks the subscriptions next takes it that the journal has all that went by the earlier routes.
+            turn.submit();
         }
     }
 
@@ -93,6 +107,7 @@ impl<'t, 'r> Pipeline<'t, 'r> {
     fn find_route(&mut self, Publication { message, origin, .. }: Publication<'_>, turn: &mut Turn<'_>) {
         let dedup_rules = if origin.is_new() || origin == Origin::Due { &turn.dedup[..] } else { &[] };
         turn.work += self.route.find(message.topic(), self.trie.subscriptions(), dedup_rules);
+        self.route.find_remote(turn);
         if origin == Origin::System {
             self.route.keep_connected();
         }
@@ -128,7 +143,7 @@ pub fn publish_one(
     let trie = router.reader();
     let mut pipeline = Pipeline::new(&trie, publisher, Burst::new(Version::V5, turn.now, 0));
     let outcome = pipeline.publish(message, origin, repeat_guard, turn);
-    pipeline.flush(turn);
+    pipeline.finish(turn);
     outcome
 }
 

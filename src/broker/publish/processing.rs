@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::checks::check_space;
+use super::cluster;
 use super::delivery::discard_unrouted;
 use super::origin::{Origin, Publication, Published, Refusal};
 use super::stages::distribute;
@@ -99,8 +100,13 @@ fn distribute_with_outputs<'t>(
     for (index, message) in outputs().filter(|&(index, _)| may_lack_room && plan.refusal_of(Some(index)).is_none()) {
         let output = Publication { message: &message, publisher: publisher_of(index), ..publication };
         turn.work += own_route.find(message.topic(), trie.subscriptions(), &[]);
-        check_space(output, &own_route, turn)?;
-        check_streams(output, &own_route, router, turn)?;
+        own_route.find_remote(turn);
+        if turn.partition.is_some() {
+            cluster::check_room(output, &own_route, router, turn)?;
+        } else {
+            check_space(output, &own_route, turn)?;
+            check_streams(output, &own_route, router, turn)?;
+        }
     }
     turn.atomically(|turn| {
         let published = distribute(publication, route, router, principal, turn)?;
@@ -111,6 +117,7 @@ fn distribute_with_outputs<'t>(
                 continue;
             } else if !own_route.is_for_topic(message.topic()) {
                 turn.work += own_route.find(message.topic(), trie.subscriptions(), &[]);
+                own_route.find_remote(turn);
             }
             let origin = if is_checked { Origin::CheckedOutput } else { Origin::Output };
             turn.taps.inspect(|taps| taps.record_message(&message, &publisher.client_id));

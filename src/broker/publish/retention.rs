@@ -1,6 +1,7 @@
 //! The stage that keeps a message as its topic's last value (section 3.3.1.3).
 
 use super::origin::{Origin, Publication};
+use crate::broker::cluster::Change;
 use crate::broker::journal::{Record, Urgency};
 use crate::broker::queue::QuotaExceeded;
 use crate::broker::routing::Router;
@@ -45,9 +46,11 @@ fn store(
         None => *message,
     };
     let (_, size_before) = retained.size();
-    let has_changed = (!is_system && turn.backend.applies_retained()) || retained.store(&message, publisher);
-    // Recorded under the lock, so that the log agrees with memory on which value is the last.
-    if has_changed && !is_system {
+    if turn.partition.is_some() && !is_system {
+        // Every node's set follows the control log, so that all agree on which value is the last.
+        turn.announce(&Change::Retain { publisher, message });
+    } else if retained.store(&message, publisher) && !is_system {
+        // Recorded under the lock, so that the log agrees with memory on which value is the last.
         turn.record(&Record::Retain { publisher, message }, Urgency::Lazy);
         turn.note_freed(size_before.saturating_sub(retained.size().1));
     }

@@ -1,7 +1,7 @@
 //! Whether there is room for a message that has to wait, and where.
 
+use crate::broker::cluster::Overload;
 use crate::broker::turn::Turn;
-use crate::config::Overflow;
 use crate::mqtt::MessageRef;
 
 /// Whether a message that was offered to a queue has to go through the journal.
@@ -48,25 +48,19 @@ impl SpaceNeeded {
 }
 
 impl QuotaExceeded {
-    /// Checks a queue that only the back end holds. `name` is a client id or a group's filter.
-    pub fn check_in_backend(name: &str, need: SpaceNeeded, turn: &Turn<'_>) -> Result<(), Self> {
-        if !need.fits_store {
-            Err(Self::Store)
-        } else if turn.settings.storage.overflow == Overflow::Refuse && turn.backend.is_queue_full(name) {
-            Err(Self::Queue)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The same check for a message whose publisher cannot be refused.
-    pub fn fits_in_backend(name: &str, message: &MessageRef<'_>, turn: &Turn<'_>) -> bool {
-        Self::check_in_backend(name, SpaceNeeded::of(message, turn), turn).is_ok()
-    }
-
     /// An example for the count of messages that were discarded because of this limit.
     pub fn example(self, message: &MessageRef<'_>) -> String {
         format!("{:.200}, whose publisher could not be told that {self}", message.topic().text())
+    }
+}
+
+impl From<Overload> for QuotaExceeded {
+    fn from(overload: Overload) -> Self {
+        match overload {
+            Overload::Queue => Self::Queue,
+            Overload::Stream => Self::Stream,
+            Overload::Delayed => Self::Delayed,
+        }
     }
 }
 

@@ -180,23 +180,6 @@ impl Queue {
         }
     }
 
-    /// Adds entries that are only in the store, of which some `were_in_transit`. None expires before `expires`.
-    pub fn extend(&mut self, entries: StoredRange, were_in_transit: Amount, expires: Timestamp) {
-        self.note_expiry(expires);
-        self.in_transit.subtract(were_in_transit);
-        if self.tail.is_empty() {
-            self.tail = entries;
-        } else if !entries.is_empty() {
-            self.tail.last = entries.last;
-            self.tail.amount.add(entries.amount);
-        }
-    }
-
-    /// How many entries the store has never had.
-    pub fn unstored(&self) -> u64 {
-        self.head.unstored() as u64
-    }
-
     /// Takes out the entries that the store has never had.
     pub fn take_unstored(&mut self) -> Vec<Delivery> {
         self.unload();

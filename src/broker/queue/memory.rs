@@ -38,10 +38,6 @@ impl MemoryQueue {
         self.bytes
     }
 
-    pub fn unstored(&self) -> usize {
-        self.entries.iter().filter(|entry| entry.lsn.is_none()).count()
-    }
-
     pub fn front(&self) -> Option<&QueueEntry> {
         self.entries.front()
     }

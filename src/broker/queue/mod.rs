@@ -11,5 +11,5 @@ mod steps;
 pub use self::admission::{Persistence, QuotaExceeded, SpaceNeeded, has_room_in_memory, is_short_of_memory};
 pub use self::contents::{Held, Place, TailCut};
 pub use self::entries::{Backlog, Discarded, Queue};
-pub use self::memory::MemoryQueue;
+pub use self::memory::{MemoryQueue, QueueEntry};
 pub use self::steps::Steps;

@@ -40,6 +40,15 @@ impl Steps {
         self.freed += std::mem::take(&mut other.freed);
     }
 
+    /// Like [`Self::record`], for steps that must be in one commit with what is staged.
+    pub fn stage(&mut self, owner: SessionId, turn: &mut Turn<'_>) {
+        if !self.is_empty() {
+            turn.stage(&Record::Progress { session: owner, steps: &self.encoded });
+            self.encoded.clear();
+            turn.note_freed(std::mem::take(&mut self.freed).max(0) as u64);
+        }
+    }
+
     /// Gives them to the journal in one record.
     pub fn record(&mut self, owner: SessionId, urgency: Urgency, turn: &mut Turn<'_>) -> CommitPoint {
         let Self { encoded, freed } = std::mem::take(self);

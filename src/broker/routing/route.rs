@@ -5,8 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::subscribers::{Subscriber, Subscribers, Subscriptions};
+use crate::broker::cluster::RemoteRoute;
 use crate::broker::journal::StreamId;
 use crate::broker::shared::Group;
+use crate::broker::turn::Turn;
 use crate::config::dedup::DedupRule;
 use crate::mqtt::{QoS, TopicName};
 use crate::processing::Processor;
@@ -26,6 +28,8 @@ pub struct Route<'t> {
     /// Every recipient is a session that takes a QoS 0 message as it is.
     is_burstable: bool,
     pub dedup: Option<Arc<DedupRule>>,
+    /// In a cluster.
+    pub remote: RemoteRoute,
 }
 
 impl<'t> Route<'t> {
@@ -79,10 +83,19 @@ impl<'t> Route<'t> {
         visited
     }
 
+    /// In a cluster, adds the partitions that want the topic.
+    #[inline]
+    pub fn find_remote(&mut self, turn: &Turn<'_>) {
+        if let Some(partition) = turn.partition {
+            partition.cluster.find_route(TopicName::from_validated(&self.topic), &mut self.remote);
+        }
+    }
+
     /// Whether a burst is the cheaper way: for many recipients always, and for a few once the topic `repeats`.
     #[inline]
     pub fn takes_bursts(&self, repeats: bool) -> bool {
-        self.is_burstable && self.subscribers.len() >= if repeats { 1 } else { MANY_RECIPIENTS }
+        self.is_burstable
+            && self.subscribers.len() + self.remote.partitions.len() >= if repeats { 1 } else { MANY_RECIPIENTS }
     }
 
     /// Leaves only the recipients that are connected to this broker and may read the topic.
@@ -91,6 +104,7 @@ impl<'t> Route<'t> {
         self.groups.retain(|group| group.lock().has_member_here());
         self.streams.clear();
         self.denied.clear();
+        self.remote.partitions.clear();
     }
 
     pub fn recipient_count(&self) -> usize {

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::subscribers::{Subscribers, Subscriptions};
 use super::sys_topics::SysTopics;
+use crate::broker::cluster::Change;
 use crate::broker::dedup::Requests;
 use crate::broker::delayed::Delayed;
 use crate::broker::journal::{CommitPoint, Record, Urgency};
@@ -32,7 +33,7 @@ pub struct Router {
     pub rule_publishers: ArcSwap<Vec<Arc<Session>>>,
     pub delayed: Delayed,
     pub retained: Arc<RwLock<Retained>>,
-    pub requests: Mutex<Requests>,
+    pub requests: Arc<Mutex<Requests>>,
     pub sys_topics: SysTopics,
 }
 
@@ -91,8 +92,8 @@ impl Router {
     pub fn sweep_retained(&self, most: usize, turn: &mut Turn<'_>) {
         let mut retained = self.retained.write();
         for expired in retained.sweep(turn.now, most) {
-            // A back end that applies changes itself would have every node record this one.
-            if !turn.backend.applies_retained() {
+            // Each node of a cluster finds out by itself.
+            if turn.partition.is_none() {
                 record_removal(&expired, turn);
             }
         }
@@ -110,6 +111,9 @@ impl TrieReader<'_> {
 /// The caller holds the lock on the retained messages.
 fn record_removal(removed: &Message, turn: &mut Turn<'_>) {
     let message = MessageRef { properties: &[], payload: &[], ..removed.view() };
+    if turn.partition.is_some() {
+        return turn.announce(&Change::Retain { publisher: "", message });
+    }
     turn.record(&Record::Retain { publisher: "", message }, Urgency::Lazy);
     turn.note_freed(removed.view().size() as u64);
 }

@@ -66,7 +66,7 @@ impl Session {
             let mut locked = self.lock();
             if Arc::ptr_eq(locked.principal(), &old) {
                 locked.set_principal(principal);
-                if matches!(revoked, Some(Denial::UserDeleted)) && locked.is_stored() && locked.state.holder.is_none() {
+                if matches!(revoked, Some(Denial::UserDeleted)) && locked.is_stored() {
                     locked.record_login(turn);
                 }
                 let denial = Arc::new(revoked.filter(|_| locked.is_online())?);
@@ -92,6 +92,7 @@ impl LockedSession<'_> {
     #[inline]
     pub fn may_read(&self, topic: TopicName<'_>) -> bool {
         self.state.principal.rights.allows(Access::Read, topic.as_bytes())
+            && self.remote_member().is_none_or(|member| !member.barred.contains(topic.as_bytes()))
     }
 
     /// Whether a message may be sent. If not, it is counted as denied, and becomes no dead letter.
@@ -108,6 +109,13 @@ impl LockedSession<'_> {
     /// Discards a message that matched a subscription, and that the client may not read.
     #[cold]
     pub fn deny(&mut self, message: &MessageRef<'_>, options: &DeliveryOptions, turn: &mut Turn<'_>) {
+        if !self.is_reached_elsewhere(turn) {
+            self.discard_denied(message, options, turn);
+        }
+    }
+
+    #[cold]
+    pub(super) fn discard_denied(&mut self, message: &MessageRef<'_>, options: &DeliveryOptions, turn: &mut Turn<'_>) {
         self.discard().message(Discard::Denied, message, options, turn);
         self.explain_denial(message.topic());
     }

@@ -12,7 +12,7 @@ use crate::mqtt::{DeliveryOptions, MessageRef, QoS};
 /// It does not outlast the turn in which its messages were received.
 pub struct Burst {
     /// The publisher's version of MQTT.
-    version: Version,
+    pub version: Version,
     now: Timestamp,
     count: usize,
     /// What to allocate at the first message.
@@ -20,8 +20,6 @@ pub struct Burst {
     /// In the publisher's version, and in the other if a recipient needs that.
     own: Encoding,
     other: Encoding,
-    /// Its number among what has been sent to other nodes, or 0.
-    pub(super) serial: u64,
 }
 
 /// Whole PUBLISH packets, one behind the other.
@@ -43,15 +41,7 @@ impl Burst {
     /// For the messages in `input` bytes from a publisher.
     pub fn new(version: Version, now: Timestamp, input: usize) -> Self {
         let initial_capacity = input.min(MAX_BURST + 2 * MAX_MESSAGE);
-        Self {
-            version,
-            now,
-            count: 0,
-            initial_capacity,
-            own: Encoding::default(),
-            other: Encoding::default(),
-            serial: 0,
-        }
+        Self { version, now, count: 0, initial_capacity, own: Encoding::default(), other: Encoding::default() }
     }
 
     /// A large message gains nothing here, since its payload is shared anyway.
@@ -84,11 +74,11 @@ impl Burst {
     }
 
     pub fn clear(&mut self) {
-        (self.count, self.serial) = (0, 0);
+        self.count = 0;
         [&mut self.own, &mut self.other].into_iter().for_each(Encoding::clear);
     }
 
-    pub(super) fn for_each(&self, mut take: impl FnMut(MessageRef<'_>)) {
+    pub fn for_each(&self, mut take: impl FnMut(MessageRef<'_>)) {
         let decode = |frame: Frame<'_>| {
             if let Packet::Publish(Publish { topic: Some(topic), qos, retain, expiry, forwarded, payload, .. }) =
                 Packet::decode(frame, self.version)?

@@ -69,6 +69,8 @@ impl LockedSession<'_> {
         let backlog = self.pending().queue.amount().bytes + u64::from(self.state.inflight.quota_bytes());
         if backlog + message.size() as u64 > turn.settings.storage.session_quota {
             return Err(QuotaExceeded::Queue);
+        } else if self.is_arriving() {
+            self.take_forwarded(&mut RoutedMessage::borrowed(*message), options, turn);
         } else if self.offer(&mut RoutedMessage::borrowed(*message), options, turn) != Persistence::Unneeded {
             let recipients = [Recipient { session: self.session.id, options: options.clone() }].into_iter().collect();
             turn.stage(&Record::Publish { repeat_guard: None, request: None, recipients, message: *message });

@@ -52,10 +52,8 @@ impl LockedSession<'_> {
 
     /// Tells the store what the session's rights rest on, behind its description.
     pub fn record_login(&mut self, turn: &mut Turn<'_>) {
-        if !turn.is_format_1() {
-            let login = self.state.principal.identity.stored_login();
-            turn.record(&Record::Login { session: self.session.id, login }, Urgency::Now);
-        }
+        let login = self.state.principal.identity.stored_login();
+        turn.record(&Record::Login { session: self.session.id, login }, Urgency::Now);
     }
 
     pub(super) fn register(&mut self, env: &Environment) {
@@ -85,6 +83,7 @@ impl LockedSession<'_> {
         if let Some(pending) = &mut self.state.pending {
             pending.queue.unload();
             pending.has_declined = false;
+            pending.credits.clear();
             pending.replays.iter_mut().for_each(ReplayCursor::unload);
             // A newer value published at QoS 0 while the client is away reaches it by no other way.
             pending.retained_cursors.cover_later_versions();
@@ -105,16 +104,9 @@ impl LockedSession<'_> {
         self.flush(turn);
         let queue = self.state.pending.take().map(|pending| pending.queue).unwrap_or_default();
         let (queued, inflight) = (queue.amount(), std::mem::take(&mut self.state.inflight));
-        // A back end that manages queues counts the entries that it has, or gives them to another member of their group.
-        let (counts_stored, mut all) = (!turn.backend.manages_queues(), Vec::new());
-        let unreceived =
-            inflight.iter().filter(|exchange| exchange.is_owed() && (counts_stored || exchange.lsn.is_none()));
-        unreceived.for_each(|exchange| exchange.lost(self.session.id).add_to(&mut all));
-        if counts_stored {
-            all.extend(queue.into_lost(self.session.id));
-        } else {
-            all.push(Lost::Counted(queue.unstored()));
-        }
+        let mut all = Vec::new();
+        inflight.iter().filter(|it| it.is_owed()).for_each(|exchange| exchange.lost(self.session.id).add_to(&mut all));
+        all.extend(queue.into_lost(self.session.id).chain(self.take_held().into_iter().map(Lost::InMemory)));
         all.into_iter().for_each(|lost| self.discard().lost(Discard::SessionEnded, lost, turn));
         if let Some(store) = turn.env.store.as_ref().filter(|_| self.state.stored) {
             store.consumers.remove(&self.session.id);
@@ -126,7 +118,6 @@ impl LockedSession<'_> {
 
     /// Takes back what the store kept, apart from subscriptions.
     pub fn restore(&mut self, stored: &mut StoredSession, turn: &Turn<'_>) {
-        (self.state.holder, self.state.is_online_remotely) = (None, false);
         self.register(turn.env);
         let shared = |group, expiry| ResendFrom::Shared(FromGroup { group, expiry, is_declined: false });
         self.state.inflight = Inflight::restored(stored.inflight.drain(..).map(|(id, exchange)| {

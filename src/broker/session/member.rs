@@ -35,8 +35,10 @@ impl LockedSession<'_> {
     /// Whether the client keeps up, and can be sent one more of a group's messages at `qos`.
     #[inline]
     pub fn has_room_for_shared(&self, qos: QoS) -> bool {
-        let keeps_up = self.state.link.as_ref().is_some_and(|link| !link.blocked && link.eviction.is_none());
-        keeps_up && self.has_room(qos) && !self.has_overflow()
+        let Some(link) = &self.state.link else {
+            return self.remote_member().is_some_and(|member| member.has_room(qos));
+        };
+        !link.blocked && link.eviction.is_none() && self.has_room(qos) && !self.has_overflow()
     }
 
     /// Like [`Self::has_room_for_shared`]. If there is no room, the connection calls on `group` once there is.
@@ -68,12 +70,6 @@ impl LockedSession<'_> {
         pending.map(|pending| std::mem::take(&mut pending.waiting_groups)).unwrap_or_default()
     }
 
-    /// For a member of a group whose queue the back end manages, at this `qos`.
-    pub fn feed_from_backend(&mut self, qos: QoS) {
-        self.state.journaled |= qos != QoS::AtMostOnce;
-        self.state.is_fed_by_backend = true;
-    }
-
     /// For a group's steps that must be in one record with the member's own.
     pub fn steps(&mut self) -> &mut Steps {
         &mut self.pending().steps
@@ -87,7 +83,7 @@ impl LockedSession<'_> {
     /// The [`Self::source_groups`], if a message has been found since the last call that the client may not read.
     pub fn take_declined_groups(&mut self) -> BTreeSet<SessionId> {
         let has_declined = self.state.pending.as_mut().is_some_and(|pending| std::mem::take(&mut pending.has_declined));
-        if has_declined { self.source_groups() } else { BTreeSet::new() }
+        if has_declined { &self.source_groups() | &self.remote_source_groups() } else { BTreeSet::new() }
     }
 
     /// Ends the first exchange from `index` on that `group` may take back, and returns its message.

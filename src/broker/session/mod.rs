@@ -14,10 +14,13 @@ mod member;
 mod outbound;
 mod outbox;
 mod remote;
+mod remote_group;
+mod remote_member;
 mod replay;
 mod replay_cursor;
 mod retained;
 mod state;
+mod transfer;
 mod unsent;
 
 pub use self::bridge_output::BridgeOutput;
@@ -27,3 +30,4 @@ pub use self::member::GroupMessage;
 pub use self::outbound::{AckOutcome, MessageSource};
 pub use self::outbox::Outbox;
 pub use self::state::{Lifetime, LockedSession, PeerKind, Session};
+pub use self::transfer::Loaded;

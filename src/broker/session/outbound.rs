@@ -14,6 +14,7 @@ use crate::broker::consumer::Consumer;
 use crate::broker::journal::{Amount, CommitPoint, Fetched, Lsn, RetainedKey, SessionId, Step, StreamId};
 use crate::broker::queue::{Discarded, Persistence, QuotaExceeded, SpaceNeeded};
 use crate::broker::turn::Turn;
+use crate::config::Overflow;
 use crate::mqtt::codec::{PacketType, ReasonCode};
 use crate::mqtt::{Delivery, DeliveryOptions, Message, MessageRef, PacketId, QoS, RoutedMessage, WeakMessage};
 use crate::observe::Discard;
@@ -71,7 +72,7 @@ impl Consumer for Session {
         turn: &mut Turn<'_>,
     ) {
         let mut session = self.lock();
-        let (size, online, has_room) = (routed.message.size(), session.is_online(), session.has_room(options.qos));
+        let (size, prefetches, has_room) = (routed.message.size(), session.prefetches(), session.has_room(options.qos));
         let queue = &mut session.pending().queue;
         queue.end_transit(size);
         if has_room && queue.is_empty() {
@@ -80,7 +81,7 @@ impl Consumer for Session {
             // Even a discard is for the connection's next turn to record.
             session.wake(turn);
         } else {
-            queue.push_stored(lsn, routed, options, online, turn);
+            queue.push_stored(lsn, routed, options, prefetches, turn);
             session.maintain(turn);
         }
     }
@@ -140,17 +141,14 @@ impl LockedSession<'_> {
         if routed.message.retain
             && let SessionState { pending: Some(pending), link: Some(_), .. } = &mut *self.state
             && !pending.retained_cursors.is_empty()
-            && turn.backend.applies_retained()
+            && turn.partition.is_some()
         {
             pending.retained_cursors.note_live(routed.message.topic, turn);
         }
-        if self.state.holder.is_some() {
-            return self.offer_remotely(routed, options, turn);
+        if self.state.remote.is_some() {
+            self.offer_remotely(routed, options, turn);
         } else if options.qos == QoS::AtMostOnce {
-            let link = self.state.link.as_mut().ok_or(Discard::Offline);
-            if let Err(reason) = link.and_then(|link| link.offer(routed, options, turn)) {
-                self.discard().count_on(reason, routed.message.topic, turn);
-            }
+            self.offer_at_qos_0(routed, options, turn);
         } else if self.can_send_at_once() {
             self.send(routed, options, MessageSource::Memory, turn);
         } else {
@@ -159,11 +157,23 @@ impl LockedSession<'_> {
         Persistence::Unneeded
     }
 
+    #[inline(always)]
+    pub(super) fn offer_at_qos_0(
+        &mut self,
+        routed: &mut RoutedMessage<'_>,
+        options: &DeliveryOptions,
+        turn: &mut Turn<'_>,
+    ) {
+        let link = self.state.link.as_mut().ok_or(Discard::Offline);
+        if let Err(reason) = link.and_then(|link| link.offer(routed, options, turn)) {
+            self.discard().count_on(reason, routed.message.topic, turn);
+        }
+    }
+
     /// Does what [`Self::offer`] would do for each message.
     pub fn offer_burst(&mut self, burst: &mut Burst, options: &DeliveryOptions, turn: &mut Turn<'_>) {
-        if self.state.holder.is_some() {
-            self.forward_burst(burst, options, turn);
-        } else if !self.state.link.as_mut().is_some_and(|link| link.try_send_burst(burst, options, turn)) {
+        let SessionState { link, remote, .. } = &mut *self.state;
+        if remote.is_some() || !link.as_mut().is_some_and(|link| link.try_send_burst(burst, options, turn)) {
             burst.for_each(|message| _ = self.offer(&mut RoutedMessage::borrowed(message), options, turn));
         }
     }
@@ -171,8 +181,10 @@ impl LockedSession<'_> {
     /// Whether [`Self::offer`] can take a QoS 1 or 2 message without loss.
     pub fn admits(&mut self, need: SpaceNeeded, turn: &Turn<'_>) -> Result<(), QuotaExceeded> {
         let (at_least, other_bytes) = (self.min_persistence(), self.state.inflight.quota_bytes());
-        if self.state.holder.is_some() {
-            QuotaExceeded::check_in_backend(&self.session.client_id, need, turn)
+        if self.held_bytes() > turn.settings.storage.session_quota / 2
+            && turn.settings.storage.overflow == Overflow::Refuse
+        {
+            Err(QuotaExceeded::Queue)
         } else if self.can_send_at_once() {
             Ok(())
         } else {
@@ -216,8 +228,8 @@ impl LockedSession<'_> {
 
     /// Takes the store's answer to a request.
     pub fn handle_fetched(&mut self, mut fetched: Fetched, turn: &mut Turn<'_>) {
-        let online = self.is_online();
-        let discarded = self.pending().queue.handle_fetched(&mut fetched, online, turn);
+        let prefetches = self.prefetches();
+        let discarded = self.pending().queue.handle_fetched(&mut fetched, prefetches, turn);
         self.count_discarded(discarded, turn);
         self.handle_fetched_resends(fetched, turn);
         self.maintain(turn);
@@ -232,13 +244,25 @@ impl LockedSession<'_> {
         }
     }
 
+    /// Whether the front of its queue is wanted in memory.
+    #[inline]
+    fn prefetches(&self) -> bool {
+        self.is_online() || self.is_leaving()
+    }
+
+    /// Discards the oldest entries of the queue until at most `bytes` are left.
+    pub fn shorten_to(&mut self, bytes: u64, turn: &mut Turn<'_>) {
+        self.pending().queue.shorten_to(bytes);
+        self.maintain(turn);
+    }
+
     pub(super) fn maintain(&mut self, turn: &mut Turn<'_>) {
-        let (id, online) = (self.session.id, self.is_online());
+        let (id, prefetches) = (self.session.id, self.prefetches());
         // Messages to resend come before the queue, and the store takes one request at a time.
         self.fetch_resends(turn);
         let other_bytes = self.state.inflight.quota_bytes().into();
         let Some(pending) = &mut self.state.pending else { return };
-        let discarded = pending.queue.maintain(id, online, other_bytes, turn);
+        let discarded = pending.queue.maintain(id, prefetches, other_bytes, turn);
         if self.count_discarded(discarded, turn) {
             self.flush(turn);
         }
@@ -311,8 +335,8 @@ impl LockedSession<'_> {
             self.discard().message(Discard::Expired, &routed.message, options, turn); // [MQTT-3.3.2-5]
         } else if self.may_read(routed.message.topic()) {
             self.send(routed, options, source, turn);
-        } else if !matches!(source, MessageSource::Stored(lsn) if self.decline(lsn)) {
-            self.deny(&routed.message, options, turn);
+        } else {
+            self.discard_denied(&routed.message, options, turn);
         }
     }
 
@@ -327,6 +351,7 @@ impl LockedSession<'_> {
     ) {
         match (self.try_send(routed, options, source, turn), source) {
             (Ok(()), _) => {}
+            (Err(Discard::Offline), _) if self.is_remote_member() => self.give_remotely(&routed.message, options, turn),
             // The message stays where it is.
             (Err(reason), MessageSource::Retained(_) | MessageSource::Stream(..)) => {
                 self.discard().count_on(reason, routed.message.topic, turn)
@@ -394,7 +419,7 @@ impl LockedSession<'_> {
         let (size, received) = (routed.message.size() as u32, routed.message.received);
         state.inflight.push(Exchange { id, phase, on_wire, dup: on_wire, is_recorded, size, received, lsn, resend });
         if is_recorded {
-            let step = sent(id, &routed.message, options.clone(), source, turn);
+            let step = sent(id, &routed.message, options.clone(), source);
             self.pending().steps.push(&step);
         }
         Ok(())
@@ -470,29 +495,20 @@ impl LockedSession<'_> {
 
 /// The step for a message that is in flight. It has the message's bytes only if the store has them nowhere else.
 #[inline]
-fn sent<'a>(
-    id: PacketId,
-    message: &MessageRef<'a>,
-    options: DeliveryOptions,
-    source: MessageSource<'_>,
-    turn: &Turn<'_>,
-) -> Step<'a> {
+fn sent<'a>(id: PacketId, message: &MessageRef<'a>, options: DeliveryOptions, source: MessageSource<'_>) -> Step<'a> {
     let (message, metadata) = (*message, message.metadata());
     match source {
-        MessageSource::Stored(lsn) if turn.is_format_1() => Step::Sent { id, lsn },
         MessageSource::Stored(lsn) => Step::SentEntry { id, lsn, metadata },
         MessageSource::Shared { group, lsn: Some(lsn), .. } => Step::SentShared { id, options, group, lsn, metadata },
         MessageSource::Shared { group, .. } => Step::SentCopy { id, options, group: Some(group), message },
         MessageSource::Stream(stream, offset) => Step::SentReplayed { id, options, stream, offset, metadata },
-        MessageSource::Retained(_) if !turn.is_format_1() => {
-            Step::SentRetained { id, options, key: RetainedKey::of(&message) }
-        }
-        MessageSource::Retained(_) | MessageSource::Memory => Step::SentCopy { id, options, group: None, message },
+        MessageSource::Retained(_) => Step::SentRetained { id, options, key: RetainedKey::of(&message) },
+        MessageSource::Memory => Step::SentCopy { id, options, group: None, message },
     }
 }
 
 /// While the messages kept for exchanges take this much memory, the window is closed.
-const RESEND_LIMIT: u32 = 4 * 1024 * 1024;
+pub(super) const RESEND_LIMIT: u32 = 4 * 1024 * 1024;
 
 /// Looking through so many exchanges is the work of a delivery.
 const SEARCHED_PER_WORK: usize = 64;

@@ -103,6 +103,12 @@ impl LockedSession<'_> {
         follows
     }
 
+    /// For a follower that has to read from `offset` on by itself.
+    pub fn stop_following(&mut self, number: u64, offset: u64, turn: &mut Turn<'_>) {
+        self.cursor(number).into_iter().for_each(|cursor| cursor.stop_following(offset));
+        self.wake(turn);
+    }
+
     /// See [`ReplayCursor::pass_to`].
     pub fn pass_replay_to(&mut self, number: u64, end: u64, turn: &mut Turn<'_>) {
         if let Some(cursor) = self.cursor(number) {

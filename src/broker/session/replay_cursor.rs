@@ -156,6 +156,13 @@ impl ReplayCursor {
         self.source == Source::Commits
     }
 
+    /// No entry before `offset` that it has not been given matches.
+    pub fn stop_following(&mut self, offset: u64) {
+        if let (Source::Commits, Start::Offset(next)) = (self.source, self.read_to) {
+            (self.source, self.read_to) = (Source::None, Start::Offset(next.max(offset)));
+        }
+    }
+
     /// For a follower that nothing up to `end` has matched. Without this, its stored position would fall ever further behind.
     pub fn pass_to(&mut self, end: u64) {
         if self.is_current() && matches!(self.read_to, Start::Offset(next) if next < end) {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::cursor::{RetainedCursor, digest};
 use super::outbound::MessageSource;
 use super::state::{LockedSession, PeerKind};
-use crate::broker::journal::Step;
+use crate::broker::journal::{Record, RetainedKey, Step, Urgency};
 use crate::broker::retained::{Retained, RetainedEntry};
 use crate::broker::turn::Turn;
-use crate::mqtt::{DeliveryOptions, QoS, RoutedMessage, SubscriptionOptions, TopicFilter};
+use crate::mqtt::{DeliveryOptions, Message, QoS, RoutedMessage, SubscriptionOptions, TopicFilter, WeakMessage};
 use crate::observe::{Event, clip};
 
 impl LockedSession<'_> {
@@ -86,9 +86,16 @@ impl LockedSession<'_> {
                     if message.received < oldest.message.view().received {
                         *oldest = entry.clone();
                     }
-                    // The store has no copy of the broker's own.
-                    let source =
-                        if is_system { MessageSource::Memory } else { MessageSource::Retained(&entry.message) };
+                    let is_partition = turn.partition.is_some();
+                    let copy = (is_partition && !is_system && options.qos != QoS::AtMostOnce && self.state.journaled)
+                        .then(|| stored_copy(&entry.message, turn))
+                        .flatten();
+                    let source = match &copy {
+                        Some((copy, _)) => MessageSource::Retained(copy),
+                        // The store has no copy of the broker's own.
+                        None if is_system || is_partition => MessageSource::Memory,
+                        None => MessageSource::Retained(&entry.message),
+                    };
                     self.send(&mut RoutedMessage::owned(&entry.message), &options, source, turn);
                 }
                 !full
@@ -112,5 +119,23 @@ impl LockedSession<'_> {
     }
 }
 
+/// For a partition that is about to send a retained message. Returns the copy that its store has for all its sessions,
+/// with a reference that keeps it there. `None` if each session is to store its own.
+fn stored_copy(message: &Message, turn: &mut Turn<'_>) -> Option<(Message, WeakMessage)> {
+    let view = Some(message.view()).filter(|view| view.size() > SMALL_RETAINED)?;
+    let (key, stored) = (RetainedKey::of(&view), &mut *turn.env.store.as_ref()?.retained.write());
+    if stored.find(&key).is_none() && stored.has_room_for_superseded(&view, &turn.env.budget) {
+        stored.restore_superseded(&view);
+    }
+    let copy = stored.find(&key)?;
+    // A checkpoint leaves out what is not in flight.
+    if !copy.has_weak_refs() {
+        turn.record(&Record::Superseded(view), Urgency::Lazy);
+    }
+    Some((copy.clone(), WeakMessage::of(copy)))
+}
+
+/// In bytes. Up to this, a copy costs the store little more than a reference.
+const SMALL_RETAINED: usize = 512;
 const FILTERS_PER_TURN: usize = 32;
 const STEPS_PER_FILTER: usize = 2048;

@@ -1,7 +1,7 @@
 //! What a session holds, and what can be seen of it.
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -13,12 +13,13 @@ use super::inbound::InboundIds;
 use super::inflight::Inflight;
 use super::link::{Eviction, Link, TopicRewrite};
 use super::outbox::Outbox;
+use super::remote::{GroupCredit, Remote};
 use super::replay_cursor::ReplayCursor;
 use crate::auth::Principal;
 use crate::base::Waiter;
 use crate::broker::discarding::Addressee;
 use crate::broker::environment::Environment;
-use crate::broker::journal::{Amount, Lsn, NodeId, Readers, SessionId, Step, Urgency};
+use crate::broker::journal::{Amount, SessionId, Step, Urgency};
 use crate::broker::queue::{Backlog, Queue, QuotaExceeded, Steps};
 use crate::broker::turn::Turn;
 use crate::mqtt::{BRIDGE_ID_PREFIX, DeliveryOptions, MessageRef, QoS};
@@ -66,11 +67,8 @@ pub(super) struct SessionState {
     pub stored: bool,
     /// Whether the back end is told of each message for the session.
     pub journaled: bool,
-    /// The back end hands it a group's messages, and only when it hears of the session's progress.
-    pub is_fed_by_backend: bool,
-    /// The node that holds the session, unless this one does.
-    pub holder: Option<NodeId>,
-    pub is_online_remotely: bool,
+    /// In a cluster, present while it moves, and if it stands for a group's member.
+    pub remote: Option<Box<Remote>>,
 }
 
 /// The part of the state that an idle session does not have, and so takes no memory for.
@@ -87,8 +85,8 @@ pub(super) struct PendingWork {
     pub waiting_groups: BTreeSet<SessionId>,
     /// There are messages in flight that the client may not read, for their groups to take back.
     pub has_declined: bool,
-    /// The fetched entries that the back end took from groups. With each that the client could not read then, who could.
-    pub returnable: BTreeMap<Lsn, Option<Readers>>,
+    /// In a cluster, for the groups that give it messages.
+    pub credits: Vec<GroupCredit>,
     pub steps: Steps,
 }
 
@@ -128,9 +126,7 @@ impl Session {
             discards: None,
             stored: false,
             journaled: lifetime == Lifetime::Durable,
-            is_fed_by_backend: false,
-            holder: None,
-            is_online_remotely: false,
+            remote: None,
         };
         Arc::new(Self { id, client_id, kind, lifetime, restricted, is_swept: false.into(), state: state.into() })
     }
@@ -184,6 +180,11 @@ impl LockedSession<'_> {
     /// How the current connection began, if there is one.
     pub fn connection_info(&self) -> Option<ConnectionInfo> {
         self.state.link.as_ref().map(|link| link.connection_info)
+    }
+
+    /// What waits and has not been sent.
+    pub fn queued(&self) -> Amount {
+        self.state.pending.as_ref().map(|pending| pending.queue.amount()).unwrap_or_default()
     }
 
     pub fn backlog(&self) -> Backlog {
@@ -281,7 +282,9 @@ impl LockedSession<'_> {
 
     /// Gives the journal the steps so far, in one record. The lock keeps a session's records in order.
     pub fn flush(&mut self, turn: &mut Turn<'_>) {
-        let urgency = if self.state.is_fed_by_backend { Urgency::Now } else { Urgency::Lazy };
+        if self.state.pending.as_ref().is_some_and(|pending| !pending.credits.is_empty()) {
+            self.report_room(turn);
+        }
         let Some(pending) = &mut self.state.pending else { return };
         let session = self.session.id;
         pending.queue.add_progress(session, &mut pending.steps);
@@ -289,7 +292,7 @@ impl LockedSession<'_> {
         if pending.steps.is_empty() {
             return;
         }
-        let point = pending.steps.record(session, urgency, turn);
+        let point = pending.steps.record(session, Urgency::Lazy, turn);
         if self.state.inflight.set_awaited_commits(point)
             && let Some(journal) = turn.journal()
         {
@@ -299,7 +302,6 @@ impl LockedSession<'_> {
 
     /// Frees the memory of a session that has become idle.
     pub(super) fn shrink(&mut self) {
-        let has_unsent = self.state.inflight.unsent() > 0;
         self.state.pending.take_if(|pending| {
             let PendingWork {
                 queue,
@@ -309,11 +311,11 @@ impl LockedSession<'_> {
                 replays,
                 is_reading_resends,
                 has_declined,
-                returnable,
+                credits,
                 steps,
             } = &**pending;
             let reads_streams = !replays.is_empty() || *is_reading_resends;
-            let owes_groups = !waiting_groups.is_empty() || *has_declined || (has_unsent && !returnable.is_empty());
+            let owes_groups = !waiting_groups.is_empty() || *has_declined || !credits.is_empty();
             queue.is_idle()
                 && inbound.is_empty()
                 && retained_cursors.is_empty()

@@ -64,19 +64,17 @@ impl LockedSession<'_> {
 
     /// Leaves a message that the client may not read to the group that it came from, if there is one that may have it.
     fn decline_exchange(&mut self, index: usize) -> bool {
-        let Some(exchange) = self.state.inflight.get(index).filter(|exchange| exchange.can_be_declined()) else {
-            return false;
-        };
-        if exchange.shared().is_some() {
+        let is_declined =
+            self.state.inflight.get(index).is_some_and(|it| it.shared().is_some() && it.can_be_declined());
+        if is_declined {
             // The group's lock comes before the session's, so the connection calls on the group later in its turn.
             self.state.inflight.update(index, |exchange| {
                 exchange.on_wire = true;
                 exchange.set_declined(true);
             });
             self.pending().has_declined = true;
-            return true;
         }
-        exchange.lsn.is_some_and(|lsn| self.decline(lsn)) && self.finish(index).is_some()
+        is_declined
     }
 
     /// Discards an exchange that can no longer be sent. If it may be of QoS 2, the client may have it from an earlier

@@ -1,4 +1,4 @@
-//! Which member of a Shared Subscription gets a message. A broker on its own and a cluster both choose here.
+//! Which member of a Shared Subscription gets a message.
 
 /// Why a member that is online is not given a message.
 pub struct Ineligible {

@@ -122,9 +122,7 @@ impl LockedGroup<'_> {
         self.state.members.remove(session.id, turn);
         let mut member = session.lock();
         self.state.members.insert(session, options, member.is_present());
-        if turn.backend.manages_queues() {
-            member.feed_from_backend(options.qos);
-        } else if member.is_online() {
+        if member.is_present() {
             member.call_back(self.group.id);
             // What waits for a member that is away must not be withheld from one that is here.
             let GroupState { members, waiting, .. } = &mut *self.state;
@@ -165,6 +163,10 @@ impl LockedGroup<'_> {
 
     /// For when the members' rights may have changed.
     pub fn recheck_rights(&mut self, turn: &mut Turn<'_>) {
+        if turn.partition.is_some() {
+            let policies = turn.settings.listener_policies.load();
+            self.state.members.iter().for_each(|member| member.session.lock().renew_remote_member(&policies));
+        }
         self.state.waiting.set_aside.reopen(..);
         self.hand_out_waiting(turn);
     }
@@ -183,6 +185,12 @@ impl LockedGroup<'_> {
         let mut backlog = queue.backlog();
         backlog.queued.add(set_aside.amount());
         Backlog { since: set_aside.since().or(backlog.since), ..backlog }
+    }
+
+    /// Discards the oldest entries of the queue until at most `bytes` are left.
+    pub fn shorten_to(&mut self, bytes: u64, turn: &mut Turn<'_>) {
+        self.state.waiting.queue.shorten_to(bytes);
+        self.maintain(turn);
     }
 
     pub fn has_no_members(&self) -> bool {
@@ -237,7 +245,8 @@ impl LockedGroup<'_> {
     #[inline]
     fn can_hand_out_at_once(&self, turn: &Turn<'_>) -> bool {
         let WaitingMessages { queue, set_aside, .. } = &self.state.waiting;
-        self.min_persistence(turn) == Persistence::Unneeded
+        // What a partition sends to a member is stored on its way.
+        (self.min_persistence(turn) == Persistence::Unneeded || turn.partition.is_some())
             && queue.can_be_bypassed()
             && set_aside.front(None).is_none()
     }
@@ -254,11 +263,9 @@ impl LockedGroup<'_> {
     /// Whether [`Self::offer`] can take a QoS 1 or 2 message without loss.
     pub fn admits(&self, need: SpaceNeeded, turn: &mut Turn<'_>) -> Result<(), QuotaExceeded> {
         let GroupState { members, waiting: WaitingMessages { queue, set_aside, .. }, .. } = &*self.state;
-        if members.above_qos_0 == 0 {
-            return Ok(());
-        } else if turn.backend.manages_queues() {
-            return QuotaExceeded::check_in_backend(&self.group.filter, need, turn);
-        } else if self.can_hand_out_at_once(turn) && set_aside.amount().count == 0 && self.has_room(turn) {
+        if members.above_qos_0 == 0
+            || (self.can_hand_out_at_once(turn) && set_aside.amount().count == 0 && self.has_room(turn))
+        {
             return Ok(());
         }
         queue.admits(self.min_persistence(turn), need, set_aside.amount().bytes, turn)
@@ -290,6 +297,10 @@ impl LockedGroup<'_> {
         queue.add_progress(id, steps);
         if !steps.is_empty() {
             steps.record(id, Urgency::Lazy, turn);
+        }
+        if turn.partition.is_some() {
+            // What has been given must be in the journal before another thread gives more.
+            turn.submit();
         }
     }
 

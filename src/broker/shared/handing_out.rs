@@ -124,6 +124,8 @@ impl LockedGroup<'_> {
                 self.discard().message(Discard::Denied, &routed.message, published, turn);
             }
             Some(_) if !holds_up => return false,
+            // It is to be stored first.
+            Some(_) if lsn.is_none() && turn.partition.is_some() => return false,
             Some(_) if !waiting.can_set_more_aside(turn) => {
                 // Nothing announces that memory is free again, so the next sweep tries.
                 waiting.queue.note_expiry(turn.now);
@@ -226,6 +228,11 @@ fn give(
     turn: &mut Turn<'_>,
 ) {
     let MessageSource::Shared { group, has_durable_members, .. } = source else { return };
+    if member.is_remote_member() {
+        member.give_remotely(&routed.message, options, turn);
+        waiting.queue.add_progress(group, &mut waiting.steps);
+        return waiting.steps.stage(group, turn);
+    }
     // What a member with a clean session holds at a crash must return to the durable ones.
     if has_durable_members && options.qos == QoS::AtLeastOnce && !member.is_stored() {
         member.record_description(0, None, None, turn);

@@ -87,12 +87,8 @@ impl Members {
         self.offline.contains_key(&id)
     }
 
-    pub fn offline(&self) -> impl Iterator<Item = &Member> {
-        self.offline.values()
-    }
-
     pub fn offline_reader(&self, topic: TopicName<'_>, turn: &mut Turn<'_>) -> Option<SessionId> {
-        let reader = self.offline().inspect(|_| turn.work += 1).find(|member| member.session.may_read(topic));
+        let reader = self.offline.values().inspect(|_| turn.work += 1).find(|member| member.session.may_read(topic));
         reader.map(|member| member.id)
     }
 }

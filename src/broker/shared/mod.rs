@@ -3,7 +3,6 @@
 //! A message goes to the next member that is online, has room and may read it: [`choose`] decides. If there is none it
 //! waits with the group, not in a member's queue, so it is never stranded with one that stays away or loses its right.
 
-mod backend_queue;
 mod choice;
 mod contents;
 mod group;
@@ -13,6 +12,5 @@ mod returning;
 mod runs;
 mod set_aside;
 
-pub use self::choice::{Choice, Ineligible, choose};
 pub use self::group::Group;
 pub use self::returning::Groups;

@@ -23,6 +23,9 @@ impl Groups {
 
     /// Has the group `id` take back what `session` has found that it may no longer read.
     pub fn take_declined(&self, id: SessionId, session: &Arc<Session>, turn: &mut Turn<'_>) {
+        if id.is_cluster_group() {
+            return session.lock().return_to_remote_group(id, true, turn);
+        }
         let group = self.get(id);
         if let Some(mut group) = group.as_ref().map(Group::lock).filter(|group| !group.has_no_members()) {
             return group.take_from(session, true, turn);
@@ -88,12 +91,7 @@ impl LockedGroup<'_> {
     }
 
     /// For a message that no other queue gets.
-    pub(super) fn offer_and_record(
-        &mut self,
-        routed: &mut RoutedMessage<'_>,
-        options: DeliveryOptions,
-        turn: &mut Turn<'_>,
-    ) {
+    pub fn offer_and_record(&mut self, routed: &mut RoutedMessage<'_>, options: DeliveryOptions, turn: &mut Turn<'_>) {
         if self.offer(routed, &options, turn) != Persistence::Unneeded {
             let recipients = [Recipient { session: self.group.id, options }].into_iter().collect();
             turn.stage(&Record::Publish { repeat_guard: None, request: None, recipients, message: routed.message });

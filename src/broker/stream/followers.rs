@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use crate::broker::cluster::Signal;
 use crate::broker::discarding::Addressee;
-use crate::broker::journal::{Page, StreamDefinition, StreamEntry, StreamId, StreamQuery};
+use crate::broker::journal::{Page, PageItem, StreamDefinition, StreamEntry, StreamId, StreamQuery};
 use crate::broker::recovered::StoredStream;
 use crate::broker::routing::{Slot, Trie};
 use crate::broker::session::Session;
@@ -22,6 +23,8 @@ pub struct Stream {
     pub name: Arc<str>,
     /// Its end when the broker started.
     pub(super) recovered_end: u64,
+    /// Its end as last heard, if another partition of a cluster keeps it.
+    remote_end: AtomicU64,
     /// Whether it keeps what a sink has not written at any size, and whether it has no room beside that.
     pub(super) is_held_firmly: AtomicBool,
     pub(super) is_full: AtomicBool,
@@ -40,6 +43,7 @@ pub(super) struct StreamState {
     /// By the numbers of their cursors.
     readers: BTreeMap<u64, Reader>,
     followers: Trie<Followers>,
+    follower_count: usize,
     /// The end when the followers' positions were last recorded.
     recorded_end: u64,
     discards: Option<Arc<DiscardCounts>>,
@@ -68,7 +72,16 @@ impl Stream {
         let (name, state) =
             (definition.name.as_str().into(), StreamState { definition, end, ..StreamState::default() });
         let (is_held_firmly, is_full, has_grown) = (false.into(), false.into(), Notify::new());
-        Arc::new(Self { id, name, recovered_end: end, is_held_firmly, is_full, has_grown, state: state.into() })
+        Arc::new(Self {
+            id,
+            name,
+            recovered_end: end,
+            remote_end: 0.into(),
+            is_held_firmly,
+            is_full,
+            has_grown,
+            state: state.into(),
+        })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, StreamState> {
@@ -85,7 +98,44 @@ impl Stream {
 
     /// The offset that the next entry to reach the journal gets.
     pub fn next_offset(&self, turn: &Turn<'_>) -> u64 {
-        self.recovered_end + turn.journal().map_or(0, |journal| journal.streamed(self.id))
+        let here = self.recovered_end + turn.journal().map_or(0, |journal| journal.streamed(self.id));
+        here.max(self.remote_end.load(Relaxed))
+    }
+
+    /// For a stream that another partition of a cluster keeps.
+    pub fn note_remote_end(&self, end: u64) {
+        self.remote_end.fetch_max(end, Relaxed);
+    }
+
+    pub fn remote_end(&self) -> u64 {
+        self.remote_end.load(Relaxed)
+    }
+
+    /// For such a stream, the offset of the next entry that its followers here need, if there are any.
+    pub fn followed_from(&self) -> Option<u64> {
+        let state = self.lock();
+        (state.follower_count > 0).then_some(state.end)
+    }
+
+    /// Gives them the entries from that offset on.
+    pub fn handle_followed(&self, from: u64, page: &Page, turn: &mut Turn<'_>) {
+        for item in page.iter().zip(from..) {
+            let state = &mut *self.lock();
+            match item {
+                (_, expected) if expected != state.end => return,
+                (PageItem::Entry(offset, entry), _) if offset == state.end => {
+                    self.hand_to_followers(state, &entry, turn)
+                }
+                // Each is told of the gap when it reads by itself.
+                _ => {
+                    for (number, reader) in state.readers.clone().into_iter().filter(|(_, reader)| reader.is_follower) {
+                        reader.session.lock().stop_following(number, state.end, turn);
+                        state.set_following(number, false, turn);
+                    }
+                    return;
+                }
+            }
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -134,7 +184,11 @@ impl Stream {
     /// Takes its next entry, which has just been committed.
     #[inline]
     pub fn handle_committed(&self, entry: &StreamEntry<'_>, turn: &mut Turn<'_>) {
-        let state = &mut *self.lock();
+        self.hand_to_followers(&mut self.lock(), entry, turn);
+    }
+
+    #[inline]
+    fn hand_to_followers(&self, state: &mut StreamState, entry: &StreamEntry<'_>, turn: &mut Turn<'_>) {
         let (offset, mut fallen_behind) = (state.end, Vec::new());
         state.end += 1;
         turn.work += 1;
@@ -155,19 +209,28 @@ impl Stream {
     /// the cursor's following.
     pub(super) fn handle_page(&self, number: u64, query: &StreamQuery, page: Page, turn: &mut Turn<'_>) {
         let state = &mut *self.lock();
+        // The entries of a stream in another partition come only while it has followers here.
+        let unfollowed =
+            turn.partition.filter(|partition| !partition.has_stream(&self.name) && state.follower_count == 0);
+        if unfollowed.is_some() {
+            state.end = if page.is_last { page.next } else { u64::MAX };
+        }
         let Some(reader) = state.readers.get(&number) else { return };
         let mut session = reader.session.lock();
         let follows = session.take_page(number, query, page, state.end, turn);
         session.read_streams(turn);
         drop(session);
         state.set_following(number, follows, turn);
+        if let Some(partition) = unfollowed.filter(|_| follows) {
+            partition.cluster.signal(Signal::Follow(partition.id, self.id));
+        }
     }
 
     /// Records where followers stand, whenever the stream has moved on by half of what it holds. Otherwise, after a
     /// restart, one that nothing has matched for long would seem to have been overtaken.
     pub(super) fn record_followers(&self, first: u64, turn: &mut Turn<'_>) {
         let state = &mut *self.lock();
-        if first > 0 && state.recorded_end < first.midpoint(state.end) {
+        if first > 0 && state.follower_count > 0 && state.recorded_end < first.midpoint(state.end) {
             state.recorded_end = state.end;
             for (&number, reader) in state.readers.iter().filter(|(_, reader)| reader.is_follower) {
                 reader.session.lock().pass_replay_to(number, state.end, turn);
@@ -190,6 +253,7 @@ impl StreamState {
         let Some(reader) = self.readers.get_mut(&number).filter(|reader| reader.is_follower != follows) else { return };
         let Some((replay, journal)) = ReplayFilter::of(&reader.filter).zip(turn.journal()) else { return };
         reader.is_follower = follows;
+        self.follower_count = if follows { self.follower_count + 1 } else { self.follower_count - 1 };
         self.followers.update(TopicFilter::from_validated(replay.pattern), |Followers(followers)| {
             if follows { followers.insert(number, reader.session.clone()) } else { followers.remove(&number) }
         });

@@ -26,6 +26,7 @@ use crate::mqtt::{ReplayFilter, TopicFilter};
 #[derive(Default)]
 pub struct Streams {
     streams: ArcSwap<BTreeMap<StreamId, Arc<Stream>>>,
+    adding: Mutex<()>,
     sinks: Mutex<SinkCursors>,
     /// Held while `is_any_full` is worked out.
     fullness: Mutex<()>,
@@ -54,23 +55,34 @@ impl Streams {
         self.streams.load().values().find(|stream| *stream.name == *name).cloned()
     }
 
+    fn add(&self, name: &str) -> Option<Arc<Stream>> {
+        let (_alone, mut all) = (self.adding.lock(), BTreeMap::clone(&self.all()));
+        let Some(id) = all.last_key_value().map_or(Some(0), |(last, _)| last.0.checked_add(1)).map(StreamId) else {
+            tracing::error!(stream = name, "the store has had 65,536 streams, and takes no more; use the name of one");
+            return None;
+        };
+        if self.named(name).is_none() {
+            let definition = StreamDefinition { name: name.into(), ..StreamDefinition::default() };
+            all.insert(id, Stream::new(id, StoredStream { definition, end: 0 }));
+            self.streams.store(all.into());
+        }
+        self.named(name)
+    }
+
+    /// For a stream that another node of a cluster has named. It is added if this one has not been configured with it yet.
+    pub fn id_for(&self, name: &str, turn: &mut Turn<'_>) -> Option<StreamId> {
+        let stream = self.named(name).or_else(|| {
+            let new = self.add(name)?;
+            turn.record(&Record::Stream { stream: new.id, definition: new.definition() }, Urgency::Now);
+            Some(new)
+        });
+        Some(stream?.id)
+    }
+
     /// Adds and changes streams. One that is not `configured` takes no more messages, and keeps those that it has.
     /// Holding the trie keeps publishers from a stream until the journal has its definition.
     pub fn configure(&self, configured: &[config::Stream], trie: &mut Subscriptions, turn: &mut Turn<'_>) {
-        let mut all = BTreeMap::clone(&self.all());
-        for config::Stream { name, .. } in configured.iter().filter(|it| self.named(&it.name).is_none()) {
-            let Some(id) = all.last_key_value().map_or(Some(0), |(last, _)| last.0.checked_add(1)).map(StreamId) else {
-                tracing::error!(
-                    stream = name,
-                    "the store has had 65,536 streams, and takes no more; use the name of one"
-                );
-                continue;
-            };
-            let definition = StreamDefinition { name: name.clone(), ..StreamDefinition::default() };
-            all.insert(id, Stream::new(id, StoredStream { definition, end: 0 }));
-        }
-        self.streams.store(all.into());
-
+        configured.iter().for_each(|settings| _ = self.named(&settings.name).or_else(|| self.add(&settings.name)));
         let mut dead_letters = None;
         for stream in self.all().values() {
             let (settings, state) = (configured.iter().find(|it| *it.name == *stream.name), &mut *stream.lock());
@@ -105,6 +117,9 @@ impl Streams {
     /// Adds sinks, whose streams must be there. One that is not `configured` keeps its place, and holds nothing back.
     pub fn configure_sinks(&self, configured: &[config::Sink], turn: &mut Turn<'_>) {
         let mut sinks = self.sinks.lock();
+        let partition = turn.partition;
+        let is_here = |sink: &&config::Sink| partition.is_none_or(|partition| partition.has_stream(&sink.stream));
+        let configured = Vec::from_iter(configured.iter().filter(is_here));
         for (settings, stream) in configured.iter().filter_map(|it| Some((it, self.named(&it.stream)?))) {
             if sinks.get(&*settings.name).is_none_or(|sink| sink.stored().0.stream != stream.id) {
                 sinks.insert(settings.name.as_str().into(), SinkCursor::begin(settings, &stream, turn));

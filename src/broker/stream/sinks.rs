@@ -70,6 +70,10 @@ impl SinkCursor {
         self.state.lock()
     }
 
+    pub fn is_configured(&self) -> bool {
+        self.lock().is_configured
+    }
+
     /// With the commit that makes it last.
     pub fn stored(&self) -> (StoredSink, CommitPoint) {
         let state = self.lock();

@@ -5,7 +5,7 @@ use super::format::{Outcome, Output};
 use super::messages::print_line;
 use super::times::Times;
 use crate::cli::output::{Exit, print_labelled};
-use crate::cli::table::escaped;
+use crate::cli::table::{escaped, on_node};
 use crate::storage::audit::AuditEntry;
 
 #[derive(clap::Args)]
@@ -28,8 +28,8 @@ pub(super) fn audit(api: &ApiClient, Options { times, output }: &Options) -> Out
     Ok(Exit::Success)
 }
 
-fn describe(AuditEntry { at, who, from, action, details, outcome, error }: AuditEntry) -> String {
+fn describe(AuditEntry { at, who, from, action, details, outcome, error, node }: AuditEntry) -> String {
     let details = String::from_iter(details.iter().map(|(name, value)| format!(" {name}={value}")));
     let error = error.map(|error| format!(": {error}")).unwrap_or_default();
-    escaped(format_args!("{at}  {who} from {from}  {action}{details}  {outcome}{error}"))
+    escaped(format_args!("{at}{}  {who} from {from}  {action}{details}  {outcome}{error}", on_node(node.as_deref())))
 }

@@ -6,12 +6,15 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use hyper::Method;
+use serde_json::json;
+use tempfile::TempDir;
 
 use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
-use crate::admin::api::LENGTH_HEADER;
+use crate::admin::api::{CLUSTER_HEADER, LENGTH_HEADER};
 use crate::base::create_folder;
 use crate::cli::output::progress;
+use crate::storage::cluster::BACKUP_FILE;
 use crate::storage::local::{self, BulkLoader, Summary};
 
 /// The files are moved into `dir` only once all have arrived, so a backup that is cut short is not taken for a store.
@@ -24,11 +27,24 @@ pub(super) fn backup(api: &ApiClient, dir: &Path, output: Output) -> Outcome {
     let length = response.headers().get(LENGTH_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
     create_folder(dir, 0o700).map_err(failed)?;
     let draft = tempfile::Builder::new().prefix("unfinished-").tempdir_in(dir).map_err(failed)?;
-    unpack(progress(length.unwrap_or(0)).wrap_read(response.into_body()), draft.path()).map_err(failed)?;
+    let is_of_cluster = response.headers().contains_key(CLUSTER_HEADER);
+    let mut archive = progress(length.unwrap_or(0)).wrap_read(response.into_body());
+    if is_of_cluster {
+        let bytes = File::create(draft.path().join(BACKUP_FILE))
+            .and_then(|mut file| io::copy(&mut archive, &mut file))
+            .map_err(failed)?;
+        sync_tree(draft.path()).and_then(|()| finish(draft, dir)).map_err(failed)?;
+        let text = format!(
+            "copied {} to {}; `darter store restore` fills an empty cluster from it",
+            ByteSize(bytes),
+            dir.display()
+        );
+        return output.show(&json!({ "bytes": bytes }), |_| text.clone());
+    }
+    unpack(archive, draft.path()).map_err(failed)?;
     BulkLoader::open(draft.path())?.finish()?;
     let summary = local::verify(draft.path())?;
-    move_files(draft.path(), dir).map_err(failed)?;
-    draft.close().and_then(|()| File::open(dir)?.sync_all()).map_err(failed)?;
+    finish(draft, dir).map_err(failed)?;
     output.show(&summary, |&Summary { bytes, sessions, queued, retained, streamed, users, .. }| {
         let mut contents = format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
         contents.extend((streamed > 0).then(|| format!(", messages in streams: {streamed}")));
@@ -54,8 +70,10 @@ fn sync_tree(path: &Path) -> io::Result<()> {
 }
 
 /// Backwards by name, so that the oldest file comes last, and what is there before that is refused as incomplete.
-fn move_files(from: &Path, to: &Path) -> io::Result<()> {
+fn finish(draft: TempDir, to: &Path) -> io::Result<()> {
+    let from = draft.path();
     let mut names = fs::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     names.sort();
-    names.iter().rev().try_for_each(|name| fs::rename(from.join(name), to.join(name)))
+    names.iter().rev().try_for_each(|name| fs::rename(from.join(name), to.join(name)))?;
+    draft.close().and_then(|()| File::open(to)?.sync_all())
 }

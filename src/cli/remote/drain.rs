@@ -23,7 +23,7 @@ pub(in crate::cli) struct Options {
     output: Output,
 }
 
-/// Returns once the last client has gone.
+/// Returns once the last client has gone, and in a cluster the last session.
 pub(super) fn drain(api: &ApiClient, &Options { rate, cancel, output }: &Options) -> Outcome {
     if cancel {
         return output.show(&api.call::<Drain>(Method::DELETE, &["drain"], &[])?, |_| "clients are admitted".into());
@@ -31,7 +31,7 @@ pub(super) fn drain(api: &ApiClient, &Options { rate, cancel, output }: &Options
     let rate = rate.map(|rate| rate.to_string());
     let mut state: Drain = api.call(Method::POST, &["drain"], &[("rate", rate.as_deref())])?;
     let (total, bar) = (state.clients, ProgressBar::new(state.clients));
-    while state.draining && state.clients > 0 {
+    while state.draining && state.clients + state.sessions > 0 {
         sleep(POLL_INTERVAL);
         state = api.get(&["drain"], &[])?;
         bar.set_position(total.saturating_sub(state.clients));

@@ -6,7 +6,7 @@ use super::messages::print_line;
 use super::times::Times;
 use crate::admin::api::EventLine;
 use crate::cli::output::{Exit, print_labelled};
-use crate::cli::table::{escaped, or_dash};
+use crate::cli::table::{escaped, on_node, or_dash};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Options {
@@ -30,13 +30,14 @@ pub(super) fn events(api: &ApiClient, Options { times, client, kind, output }: &
         if output.json {
             return print_line(line.trim_end());
         }
-        let EventLine { at, client_id, kind, text, .. } = serde_json::from_str(line)?;
+        let EventLine { at, client_id, kind, text, node, .. } = serde_json::from_str(line)?;
+        let place = on_node(node.as_deref());
         match &*kind {
-            "no_history" => summary.push(escaped(format_args!("There is {text}."))),
-            "disconnected_together" => summary.push(escaped(format_args!("At {at}, {text}."))),
+            "no_history" => summary.push(escaped(format_args!("There is {text}{place}."))),
+            "disconnected_together" => summary.push(escaped(format_args!("At {at}{place}, {text}."))),
             _ => {
                 is_empty = false;
-                return print_line(&escaped(format_args!("{at}  {}  {text}", or_dash(client_id))));
+                return print_line(&escaped(format_args!("{at}{place}  {}  {text}", or_dash(client_id))));
             }
         }
         Ok(true)

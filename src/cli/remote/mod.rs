@@ -12,6 +12,7 @@ mod format;
 mod messages;
 mod publish;
 mod queues;
+mod rebalance;
 mod reload;
 mod retained;
 mod roles;
@@ -71,7 +72,7 @@ pub(super) enum Command {
     Delayed(delayed::Options),
     /// Publish a message
     Publish(publish::Options),
-    /// Show what happened to all clients; in a cluster, to those of this node
+    /// Show what happened to all clients
     Events(events::Options),
     /// Say what happened to a client, or who would get a topic
     Why(why::Options),
@@ -87,7 +88,7 @@ pub(super) enum Command {
     Certs(certificates::Options),
     /// Add, list and delete operators' tokens for the API and the dashboard
     Tokens(tokens::Options),
-    /// Show who has changed what, and who has tried to; in a cluster, on this node
+    /// Show who has changed what, and who has tried to
     Audit(audit::Options),
     /// Apply the configuration, all or nothing
     Reload(reload::Options),
@@ -95,9 +96,11 @@ pub(super) enum Command {
     Health,
     /// Turn new clients away and move the others off, without their Wills
     Drain(drain::Options),
-    /// Copy the store of the running broker
+    /// Even out the connections of a cluster's nodes, by disconnecting some clients without their Wills
+    Rebalance(rebalance::Options),
+    /// Copy the store of the running broker, or all that a cluster stores
     Backup {
-        /// A new or empty folder. It can then serve as storage.dir
+        /// A new or empty folder. It can then serve as storage.dir, or for `darter store restore` if it is of a cluster
         dir: PathBuf,
         #[command(flatten)]
         output: Output,
@@ -140,6 +143,7 @@ pub(super) fn run(config: &Config, command: Command, timeout: Option<Duration>) 
         Command::Reload(options) => reload::reload(&api, &options),
         Command::Health => api.check_ready().map(|()| print_result("ready", Exit::Success)),
         Command::Drain(options) => drain::drain(&api, &options),
+        Command::Rebalance(options) => rebalance::rebalance(&api, &options),
         Command::Backup { dir, output } => backup::backup(&api, &dir, output),
         Command::Dashboard => dashboard(&api, config),
     });

@@ -10,7 +10,8 @@ use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
 use super::{sessions, sinks, streams};
 use crate::admin::api::{
-    BridgeStatus, ClusterStatus, DeadLetterCounts, Problem, ProcessingCounts, SinkStatus, Status, WaitingFor,
+    BridgeStatus, ClusterStatus, DeadLetterCounts, NodeStatus, Problem, ProcessingCounts, SinkStatus, Status,
+    WaitingFor,
 };
 use crate::base::format_age;
 use crate::cli::output::Exit;
@@ -18,6 +19,20 @@ use crate::cli::table::{TextTable, counts, oldest_clause, or_dash};
 
 pub(super) fn fetch(api: &ApiClient) -> Result<Status, CommandError> {
     api.get(&["status"], &[])
+}
+
+/// With its shares of the cluster's connections and sessions.
+fn describe_node(node: &NodeStatus, all: &Status) -> Option<String> {
+    let share = |own: u64, all: u64, what| format!("{own} {what} ({}%)", own * 100 / all.max(1));
+    let mut parts = vec![node.version.clone()?, format!("up {}", format_age(node.uptime_seconds?))];
+    parts.extend([
+        share(node.connections?, all.connections, "connected"),
+        share(node.sessions?, all.sessions, "sessions"),
+    ]);
+    parts.extend(node.waiting_messages.map(|count| format!("{count} waiting")));
+    parts.extend(node.resident_bytes.map(|bytes| format!("{} resident", ByteSize(bytes))));
+    parts.extend((node.draining == Some(true)).then(|| "draining".into()));
+    Some(parts.join(", "))
 }
 
 pub(super) fn status(api: &ApiClient, output: Output) -> Outcome {
@@ -54,11 +69,10 @@ fn summary(status: &Status) -> String {
     if let Some(ClusterStatus { name, node, nodes }) = &status.cluster {
         table.field("Cluster", format!("{name}, asked at {node}"));
         for node in nodes {
-            let figures = node.version.as_ref().zip(node.uptime_seconds).zip(node.connections.zip(node.sessions));
-            let describe = |((version, up), (connected, sessions))| {
-                format!("{version}, up {}, {connected} connected, {sessions} sessions", format_age(up))
-            };
-            table.field("Node", format!("{}: {}", node.name, figures.map_or("does not answer".into(), describe)));
+            table.field(
+                "Node",
+                format!("{}: {}", node.name, describe_node(node, status).unwrap_or("does not answer".into())),
+            );
         }
     }
     status.warnings.iter().for_each(|warning| table.field("Warning", warning));

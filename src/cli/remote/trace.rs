@@ -8,7 +8,7 @@ use super::client::{ApiClient, CommandError};
 use super::format::{Outcome, Output};
 use crate::admin::api::TraceLine;
 use crate::cli::output::{Exit, print_labelled};
-use crate::cli::table::escaped;
+use crate::cli::table::{escaped, on_node};
 use crate::observe::Direction;
 
 #[derive(clap::Args)]
@@ -35,10 +35,15 @@ pub(super) fn trace(api: &ApiClient, Options { client, topic, output }: &Options
     Err(CommandError::Stopped)
 }
 
-fn describe(TraceLine { at, client_id, direction, version, details, missed }: &TraceLine) -> String {
+fn describe(TraceLine { at, client_id, direction, version, details, missed, node }: &TraceLine) -> String {
     let arrow = if *direction == Direction::In { "->" } else { "<-" };
     let fields = [
-        Some(format!("{at} {} (MQTT {version}) {arrow} {}", escaped(client_id), details.packet)),
+        Some(format!(
+            "{at}{} {} (MQTT {version}) {arrow} {}",
+            escaped(on_node(node.as_deref())),
+            escaped(client_id),
+            details.packet
+        )),
         details.topic.as_ref().map(escaped),
         details.qos.map(|qos| format!("qos={qos}")),
         details.dup.map(|dup| format!("dup={}", u8::from(dup))),

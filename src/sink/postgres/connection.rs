@@ -59,11 +59,18 @@ impl Postgres {
         open.await.map_err(Failure::not_of_messages)
     }
 
-    pub async fn resume(&mut self, stored: &StoredSink, has_resumed: bool) -> Result<u64, Failure> {
+    /// `is_owner` is awaited while the row is locked, so that no owner can take it from a later one.
+    pub async fn resume(
+        &mut self,
+        stored: &StoredSink,
+        has_resumed: bool,
+        is_owner: impl Future<Output = ()>,
+    ) -> Result<u64, Failure> {
         let settings = &self.setup.settings;
         let resume = async {
             let transaction = begin(&mut self.client, settings.timeout).await?;
             let offset = Offset::take_over(&transaction, &self.table.schema, settings, stored, has_resumed).await?;
+            is_owner.await;
             transaction.commit().await?;
             Ok(offset)
         };

@@ -22,6 +22,9 @@ pub struct AuditEntry {
     pub details: Map<String, Value>,
     pub outcome: Outcome,
     pub error: Option<String>,
+    /// Only in a cluster: the node where it happened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -39,7 +42,16 @@ impl AuditEntry {
     /// Its outcome is not known yet.
     pub fn new(who: &str, from: &str, action: String) -> Self {
         let (at, details) = (Timestamp::wall().text().to_string(), Map::new());
-        Self { at, who: who.into(), from: from.into(), action, details, outcome: Outcome::Unknown, error: None }
+        Self {
+            at,
+            who: who.into(),
+            from: from.into(),
+            action,
+            details,
+            outcome: Outcome::Unknown,
+            error: None,
+            node: None,
+        }
     }
 }
 

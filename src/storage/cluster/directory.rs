@@ -13,8 +13,7 @@ use uuid::Uuid;
 
 use super::error::{ClusterError, Result};
 use super::format;
-use super::jetstream::JetStream;
-use super::sizes::PIECE;
+use super::nats::{JetStream, PIECE};
 use crate::auth::directory::{Change, Contents, Directory, decode_piece, encode_pieces};
 
 /// How far one node has read the chain.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use async_nats::ConnectErrorKind::{Authentication, AuthorizationViolation, Dns, Io, TimedOut, Tls};
 
 use super::format::VERSION;
-use super::sizes::MIN_PAYLOAD;
+use super::nats::MIN_PAYLOAD;
 use crate::base::tls_error;
+use crate::broker::journal::PartitionId;
 use crate::storage::local::StoreError;
 
-pub type Result<T = ()> = std::result::Result<T, ClusterError>;
+pub type Result<T = (), E = ClusterError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
@@ -75,14 +76,31 @@ pub enum ClusterError {
     Unfinished,
     #[error("{} holds the store of a single node; run `darter store migrate`, or give storage.dir another folder", .0.display())]
     LocalStore(PathBuf),
-    #[error("the cluster has sessions for {0} of the store's client ids already, such as {1:?}; delete those first")]
+    #[error("the store has been copied into this cluster already; to copy it again, delete {}", .0.display())]
+    Migrated(PathBuf),
+    #[error(
+        "the cluster has sessions for {0} of the store's client ids already, such as {1:?}; unless an earlier run \
+         has copied them there, delete those first"
+    )]
     Taken(usize, String),
     #[error("the cluster's directory has {0} already, and it differs from the store's; delete one of the two first")]
     Conflict(String),
-    #[error("a node of the first release would not obey the directory; upgrade all nodes first")]
-    OldNode,
-    #[error("the store has a message of {0} bytes; raise the NATS servers' max_payload above that")]
-    TooLarge(usize),
+    #[error(
+        "nodes of the first release are running ({0}), and cannot share a cluster with this one; stop them all, and then start the new ones"
+    )]
+    OldNodes(String),
+    #[error("another node has taken the partition {0} over")]
+    Superseded(PartitionId),
+    #[error("this node is closing the partition")]
+    Closing,
+    #[error("the cluster {0} is not empty; stop its nodes and delete its streams, or give [cluster] another name")]
+    NotEmpty(String),
+    #[error("a backup is being restored into the cluster; if that was interrupted, run `darter store restore` again")]
+    Restoring,
+    #[error("the file is not a whole backup of a cluster: {0}")]
+    BadBackup(String),
+    #[error("{0}; try again")]
+    BackupDisturbed(&'static str),
     #[error("cannot use {}: {}", .0.display(), .1)]
     File(PathBuf, io::Error),
     #[error("the system refused a thread or a descriptor: {0}")]

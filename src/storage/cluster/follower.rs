@@ -1,164 +1,221 @@
-//! Putting the cluster's log in force on this node, entry by entry.
+//! Putting the control log in force on this node, entry by entry. No I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
-use super::backend::ClusterBackend;
 use super::error::{ClusterError, Result};
-use super::log::LogReader;
-use super::manager::update_manager;
-use super::node::Node;
-use super::state::{Arrival, ClusterState, Departure, Effects};
-use super::update::Update;
-use crate::base::{Timestamp, critical};
-use crate::broker::journal::{ClusterOp, Commit, Record, Urgency};
-use crate::broker::session::Session;
+use super::format;
+use super::syncs::{Report, Syncs};
+use crate::base::Timestamp;
+use crate::broker::cluster::{Cluster, ControlState, Departure, Effects, LogEntry, NodeId, Update};
+use crate::broker::journal::PartitionId;
 use crate::broker::state::BrokerState;
-use crate::config::Overflow;
 
-/// Apart from [`Follower::run`], a follower needs neither JetStream nor a runtime: it waits only for the manager.
-pub struct Follower<H = Node> {
-    host: Arc<H>,
-    broker: Arc<BrokerState>,
-    backend: Arc<ClusterBackend>,
-    state: Arc<Mutex<ClusterState>>,
-    /// This node's requests to hear from the others, each with its position and its number.
-    syncs: VecDeque<(u64, u64)>,
-}
-
-/// What a follower needs that differs between a real node and a simulated one.
-pub trait Host {
-    fn now(&self) -> Timestamp;
-    /// An entry of this node's has come back through the log. Returns the commit that it completes, if `is_commit`.
-    fn confirm(&self, is_commit: bool) -> Option<Commit>;
+pub struct Follower {
+    pub cluster: Arc<Cluster>,
+    /// The partitions whose managers are running here.
+    attached: Mutex<BTreeMap<PartitionId, Arc<BrokerState>>>,
+    syncs: Mutex<Syncs>,
+    /// How far the managers have been told: the position, and the version there.
+    applied: watch::Sender<(u64, u64)>,
+    /// The nodes that were given up while this one ran.
+    given_up: Mutex<BTreeSet<NodeId>>,
+    /// There may be reports to send.
+    pub has_reports: Notify,
 }
 
 impl Follower {
-    /// Ends only when this node cannot go on.
-    pub async fn run(mut self, mut reader: LogReader) -> Result {
-        loop {
-            let (position, entry) = reader.next().await?;
-            self.follow(position, &entry).await?;
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        let (syncs, state) = (Syncs::new(cluster.node, cluster.now()).into(), cluster.state());
+        let applied = watch::Sender::new((state.summary.position, state.summary.version));
+        drop(state);
+        Self {
+            cluster,
+            attached: Mutex::default(),
+            syncs,
+            applied,
+            given_up: Mutex::default(),
+            has_reports: Notify::new(),
         }
     }
-}
 
-impl<H: Host> Follower<H> {
-    pub fn new(
-        host: Arc<H>,
-        broker: Arc<BrokerState>,
-        backend: Arc<ClusterBackend>,
-        state: Arc<Mutex<ClusterState>>,
-    ) -> Self {
-        Self { host, broker, backend, state, syncs: VecDeque::new() }
-    }
-
-    /// Tells the manager of the sessions that exist, and then acts on the entry with which this node has joined.
-    pub async fn start(&mut self, initial_updates: Vec<Update>, position: u64, effects: Effects) -> Result {
-        update_manager(&self.broker, &self.backend, initial_updates).await;
-        self.act_on(position, effects).await
-    }
-
-    /// Takes the next entry of the log.
-    pub async fn follow(&mut self, position: u64, entry: &[u8]) -> Result {
-        let effects = critical(|| self.state.lock().apply(position, entry, Some(self.backend.id)))?;
-        self.act_on(position, effects).await
-    }
-
-    async fn act_on(&mut self, position: u64, mut effects: Effects) -> Result {
-        self.note_members(&effects)?;
-        let (broker, is_own) = (self.broker.clone(), effects.author == effects.here);
-        let BrokerState { router, env, .. } = &*broker;
-        let store = env.store.as_ref().expect("a node has a journal");
-        effects.sent_retained.iter().for_each(|exchange| exchange.resolve(&router.retained.read()));
-        store.journal.keep_to_format_1(self.state.lock().is_format_1());
+    /// Takes the next entry. It fails if the node cannot go on. Returns whether partitions have changed their owners.
+    pub fn follow(&self, position: u64, entry: &[u8]) -> Result<bool> {
+        let cluster = &*self.cluster;
+        let entry = decode_entry(entry)?;
+        let beat = if let Some(LogEntry::Beat(beat)) = &entry { Some(beat.node) } else { None };
+        let effects = apply(&mut cluster.state.write(), (position, entry), Some(cluster.node))?;
+        self.note_nodes(&effects)?;
         for some in effects.retained.chunks(AT_ONCE) {
-            let mut retained = router.retained.write();
+            let mut retained = cluster.retained.write();
             some.iter().for_each(|(publisher, message)| _ = retained.store(&message.view(), publisher));
         }
-        effects.requests.iter().for_each(|request| router.requests.lock().replay(request));
-        for (name, reason, count) in &effects.discards {
-            env.observers.discards.count(&mut None, name, *reason, *count);
+        effects.requests.iter().for_each(|request| cluster.requests.lock().replay(request));
+        if effects.has_reassigned {
+            let existing = BTreeSet::from_iter(cluster.state().summary.partitions.keys().copied());
+            cluster.loads.lock().retain(|id, _| existing.contains(id));
         }
-        self.note_quotas(&effects);
-
-        self.syncs.extend(effects.sync.filter(|_| is_own).map(|number| (position, number)));
-        effects.updates.extend(self.synced().map(Update::Synced));
-        update_manager(&broker, &self.backend, effects.updates).await;
-        if effects.sync.is_some() && !is_own {
-            store.journal.append(&Record::ClusterOp(ClusterOp::Synced(position)), Urgency::Now);
-        }
-
-        let turn = &mut broker.turn(self.host.now());
-        for (id, Arrival { entries, announced, expires }) in effects.arrivals {
-            if let Some(session) = Session::find(id, env) {
-                critical(|| session.lock().take_entries(entries, announced, expires, turn));
-            }
-        }
-        if is_own && let Some(commit) = self.host.confirm(effects.header.is_some()) {
-            store.journal.complete(&commit, &mut turn.wakes);
-        }
-        Ok(())
+        self.tell(effects.updates);
+        self.with_syncs(|syncs, state, now| {
+            beat.or(effects.joined).inspect(|&node| syncs.note_beat(node, now));
+            effects.syncs.iter().for_each(|&request| syncs.note_request(request, state));
+        });
+        self.applied.send_replace((position, cluster.state().summary.version));
+        Ok(effects.has_reassigned)
     }
 
-    fn note_members(&self, effects: &Effects) -> Result {
-        for (id, member, why) in &effects.departed {
-            let node = &*member.info.name;
+    fn note_nodes(&self, effects: &Effects) -> Result {
+        for (id, node, why) in &effects.departed {
             match why {
-                Departure::Silent if *id == self.backend.id => return Err(ClusterError::GivenUp),
-                Departure::Restarted if *id == self.backend.id => return Err(ClusterError::Replaced),
+                Departure::Silent if *id == self.cluster.node => return Err(ClusterError::GivenUp),
+                Departure::Restarted if *id == self.cluster.node => return Err(ClusterError::Replaced),
                 Departure::Left => info!(node, cause = %why, "a node has left the cluster"),
                 Departure::Silent | Departure::Restarted => {
                     warn!(node, cause = %why, "a node has left the cluster");
-                    self.backend.given_up.lock().insert(*id);
+                    self.given_up.lock().insert(*id);
                 }
             }
         }
-        if let Some(id) = effects.joined.filter(|&id| id != self.backend.id) {
-            let node = self.state.lock().members.get(&id).map(|member| member.info.name.clone());
+        if let Some(id) = effects.joined.filter(|&id| id != self.cluster.node) {
+            let node = self.cluster.state().summary.nodes.get(&id).map(|node| node.info.name.clone());
             info!(node, "a node has joined the cluster");
         }
         Ok(())
     }
 
-    fn note_quotas(&self, effects: &Effects) {
-        let (storage, at_quota) = (&self.broker.env.settings.storage, &self.backend.at_quota);
-        for name in effects.touched.iter().filter(|_| storage.overflow == Overflow::Refuse) {
-            if self.state.lock().bytes_for(name) >= storage.session_quota {
-                at_quota.insert(name.clone());
-            } else {
-                at_quota.remove(name);
-            }
+    pub fn was_given_up(&self, node: NodeId) -> bool {
+        self.given_up.lock().contains(&node)
+    }
+
+    /// The position of the last entry that is in force, and the version there.
+    pub fn applied(&self) -> (u64, u64) {
+        *self.applied.borrow()
+    }
+
+    pub async fn until_position(&self, position: u64) {
+        self.applied.subscribe().wait_for(|(applied, _)| *applied >= position).await.ok();
+    }
+
+    pub async fn until_version(&self, version: u64) {
+        self.applied.subscribe().wait_for(|(_, applied)| *applied >= version).await.ok();
+    }
+
+    /// Resolves once `is_reached` holds for the state.
+    pub async fn until(&self, is_reached: impl Fn(&ControlState) -> bool) {
+        let mut applied = self.applied.subscribe();
+        while !is_reached(&self.cluster.state()) {
+            applied.changed().await.ok();
         }
     }
 
-    /// The last of the requests that every other node has answered by now.
-    fn synced(&mut self) -> Option<u64> {
-        self.syncs.front()?;
-        let state = self.state.lock();
-        let others = state.serving_members().filter(|(node, _)| *node != self.backend.id);
-        let reached = others.map(|(_, member)| member.synced).min().unwrap_or(u64::MAX);
-        let answered = std::iter::from_fn(|| self.syncs.pop_front_if(|(position, _)| *position <= reached));
-        answered.last().map(|(_, number)| number)
+    pub fn attach(&self, id: PartitionId, broker: Arc<BrokerState>) {
+        self.attached.lock().insert(id, broker);
+        self.applied.send_modify(|_| {});
+    }
+
+    pub async fn until_attached(&self, id: PartitionId) -> Arc<BrokerState> {
+        let mut changes = self.applied.subscribe();
+        loop {
+            if let Some(broker) = self.broker(id) {
+                return broker;
+            }
+            changes.changed().await.ok();
+        }
+    }
+
+    pub fn detach(&self, id: PartitionId) {
+        self.attached.lock().remove(&id);
+        self.with_syncs(|syncs, _, _| syncs.remove_partition(id));
+    }
+
+    pub fn broker(&self, id: PartitionId) -> Option<Arc<BrokerState>> {
+        self.attached.lock().get(&id).cloned()
+    }
+
+    pub fn brokers(&self) -> Vec<(PartitionId, Arc<BrokerState>)> {
+        self.attached.lock().iter().map(|(&id, broker)| (id, broker.clone())).collect()
+    }
+
+    /// For a partition that has sent all that its last owner left, and seen it applied here.
+    pub fn note_recovered(&self, id: PartitionId) {
+        self.tell(vec![(id, Update::Recovered)]);
+        self.with_syncs(|syncs, state, _| syncs.add_partition(id, state));
+    }
+
+    pub fn note_confirmed(&self, id: PartitionId, version: u64) {
+        self.with_syncs(|syncs, _, _| syncs.note_confirmed(id, version));
+    }
+
+    pub fn take_report(&self, report: Report) {
+        if report.node != self.cluster.node && self.cluster.state().summary.nodes.contains_key(&report.node) {
+            self.with_syncs(|syncs, _, _| syncs.note_report(&report));
+            self.cluster.loads.lock().extend(report.loads);
+        }
+    }
+
+    /// To be called several times a second, since a node's lease runs out without a word.
+    pub fn tick(&self) {
+        self.with_syncs(|_, _, _| {});
+    }
+
+    /// This node's report, and the nodes that wait for it.
+    pub fn due_report(&self) -> (Report, Vec<NodeId>) {
+        let syncs = &mut *self.syncs.lock();
+        (syncs.report(), syncs.take_askers())
+    }
+
+    /// The report that goes to all nodes with each heartbeat.
+    pub fn full_report(&self) -> Report {
+        let own = Vec::from_iter(self.attached.lock().keys().copied());
+        let loads = own.into_iter().filter_map(|id| Some((id, self.cluster.loads.lock().get(&id)?.clone()))).collect();
+        Report { loads, ..self.syncs.lock().report() }
+    }
+
+    fn with_syncs(&self, change: impl FnOnce(&mut Syncs, &ControlState, Timestamp)) {
+        let (syncs, now) = (&mut *self.syncs.lock(), self.cluster.now());
+        let state = self.cluster.state();
+        change(syncs, &state, now);
+        let updates = syncs.take_updates(&state, now, |id| self.broker(id).is_some_and(|broker| is_at_rest(&broker)));
+        drop(state);
+        self.tell(updates);
+        if syncs.has_due_askers() {
+            self.has_reports.notify_one();
+        }
+    }
+
+    /// A partition that is not attached yet finds what it has missed in the state.
+    fn tell(&self, mut updates: Vec<(PartitionId, Update)>) {
+        updates.sort_by_key(|(id, _)| *id);
+        for some in updates.chunk_by(|a, b| a.0 == b.0).flat_map(|all| all.chunks(AT_ONCE)) {
+            if let Some((broker, some)) = self.broker(some[0].0).map(|broker| (broker, some.to_vec())) {
+                broker.run(|manager, cx| some.into_iter().for_each(|(_, update)| manager.update(update, cx)));
+            }
+        }
     }
 }
 
-impl Host for Node {
-    fn now(&self) -> Timestamp {
-        self.clock.now()
-    }
+/// Whether no publisher is routing, and all that any has routed has been sent.
+fn is_at_rest(broker: &BrokerState) -> bool {
+    let is_unlocked = broker.router.subscriptions.try_write().is_some();
+    is_unlocked && broker.env.journal().is_some_and(|journal| journal.last_ordered() <= journal.committed())
+}
 
-    fn confirm(&self, is_commit: bool) -> Option<Commit> {
-        let mut confirmations = self.confirmations.lock();
-        confirmations.heard = Instant::now();
-        let (commit, since) = confirmations.unconfirmed.pop_front_if(|_| is_commit)?;
-        self.broker.env.observers.meters.record_commit(since.elapsed());
-        Some(commit)
-    }
+/// `None` for what a node of the first release has written before it found that it must stop.
+pub fn decode_entry(entry: &[u8]) -> Result<Option<LogEntry<'_>>> {
+    (!format::is_format_1(entry)).then(|| format::decode(entry)).transpose()
+}
+
+pub fn apply(
+    state: &mut ControlState,
+    (position, entry): (u64, Option<LogEntry<'_>>),
+    here: Option<NodeId>,
+) -> Result<Effects> {
+    state.summary.position = position;
+    entry.map_or(Ok(Effects::default()), |entry| state.apply(position, entry, here).map_err(|_| ClusterError::Damaged))
 }
 
 /// How many changes are made under one hold of a lock that publishers need.

@@ -1,4 +1,4 @@
-//! Writing to the cluster's log, and reading it in order with nothing left out.
+//! Writing to the control log, and reading it in order with nothing left out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,17 +6,13 @@ use std::time::Duration;
 
 use async_nats::Message;
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
-use super::connection::Subscription;
 use super::error::{ClusterError, Result, no_answer};
-use super::format::{self, LogEntry};
-use super::jetstream::JetStream;
-use super::sizes::PIECE;
-use super::stream::sequence_of;
-use super::stream_config::republish_subject;
+use super::format;
+use super::nats::{JetStream, PIECE, Subscription, republish_subject, sequence_of};
+use crate::broker::cluster::LogEntry;
 
 #[derive(Clone)]
 pub struct Log {
@@ -46,8 +42,7 @@ impl Log {
     }
 
     pub async fn append_retrying(&self, entry: &LogEntry<'_>) -> Result<u64> {
-        let entry = format::encode(entry);
-        self.write(entry.clone(), self.jetstream.store(&self.jetstream.log, "entry", entry)).await
+        self.append_all(vec![format::encode(entry)]).await
     }
 
     /// A retry can be answered with the position of the first attempt, so only what was written before that must precede it.
@@ -64,6 +59,15 @@ impl Log {
             }
             is_later
         });
+        Ok(position)
+    }
+
+    /// Returns the position of the last.
+    pub async fn append_all(&self, entries: Vec<Bytes>) -> Result<u64> {
+        let mut position = 0;
+        for entry in entries {
+            position = self.write(entry.clone(), self.jetstream.store(&self.jetstream.log, "entry", entry)).await?;
+        }
         Ok(position)
     }
 
@@ -142,19 +146,16 @@ impl LogReader {
     }
 
     async fn catch_up(&mut self) -> Result {
-        let missing = (self.position + 1..=self.end).take(AHEAD).filter(|position| !self.early.contains_key(position));
-        let read = |position| {
-            let jetstream = &self.jetstream;
-            async move {
-                let found = jetstream.retry(|| jetstream.log.get(position, PIECE)).await?;
-                Result::Ok((position, found.ok_or(ClusterError::Behind)?))
-            }
-        };
-        let found = try_join_all(missing.map(read)).await?;
+        let jetstream = &self.jetstream;
+        let mut found = jetstream.retry(|| jetstream.log.following("entry", self.position)).await?;
+        if found.first().is_none_or(|(first, _)| *first != self.position + 1) {
+            let next = jetstream.retry(|| jetstream.log.get(self.position + 1, PIECE)).await?;
+            found = vec![(self.position + 1, next.ok_or(ClusterError::Behind)?)];
+        }
         self.early.extend(found);
         Ok(())
     }
 }
 
-/// How many entries are asked for together.
+/// How many entries are taken from the subscription while an earlier one is missing.
 const AHEAD: usize = 32;

@@ -1,235 +1,223 @@
-//! Starting a node's threads and tasks, and stopping them in order.
+//! Starting a node's tasks, and stopping them in order.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use futures_util::StreamExt;
+use futures_util::future::{OptionFuture, join_all};
+use futures_util::stream::select;
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::watch;
-use tokio::time::timeout;
-use tracing::{info, warn};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{sleep, timeout};
+use tracing::info;
 
-use super::backend::ClusterBackend;
+use super::answers::Answers;
 use super::directory::DirectoryLog;
-use super::error::{ClusterError, Result};
+use super::error::{ClusterError, Result, no_answer};
 use super::follower::Follower;
-use super::format::LogEntry;
-use super::joining::JoinOutcome;
-use super::log_writer::{LogWriter, PendingCommit};
-use super::node::{Confirmations, Node};
+use super::host::Host;
+use super::joining::Connected;
+use super::mirror::Mirror;
+use super::monitor::max_packet_size;
+use super::nats::ClusterSetup;
+use super::node::Node;
 use super::node_folder::NodeFolder;
-use super::replica::{Replica, SnapshotInfo};
-use super::setup::ClusterSetup;
+use super::running::RunningPartition;
 use crate::auth::directory::Contents;
-use crate::base::{Clock, RuntimeThread};
-use crate::broker::journal::{Delays, Fetch, SHORT_LAZY_DELAY};
-use crate::broker::state::BrokerState;
-use crate::config::{Limits, Storage};
+use crate::base::{Budget, Clock, RuntimeThread, Timestamp, critical};
+use crate::broker::cluster::{Cluster, Contact, ControlState, LogEntry, Stage};
+use crate::config::Config;
+use crate::observe::Observers;
 
-/// A node that has joined the cluster, and awaits the rest of the broker.
+/// A node that has joined the cluster, and has not opened its partitions.
 pub struct JoinedNode {
-    pub backend: Arc<ClusterBackend>,
-    fetches: UnboundedReceiver<Fetch>,
-    joined: JoinOutcome,
-    setup: ClusterSetup,
-    thread: RuntimeThread,
-    folder: NodeFolder,
+    pub node: Arc<Node>,
+    is_reassigned: watch::Receiver<()>,
+    membership: Membership,
 }
 
 pub struct Membership {
     pub node: Arc<Node>,
-    /// The writer's thread, and the channel on which it says that the journal's last record is in JetStream.
-    writer: (JoinHandle<()>, Receiver<()>),
-    /// Set once the node has failed, or is to stop without waiting for JetStream.
-    is_over: watch::Sender<bool>,
-    relay: tokio::task::JoinHandle<()>,
-    is_leaving: watch::Sender<bool>,
+    /// Dropping it closes the partitions, and the task then ends.
+    reassignments: Arc<Mutex<Option<watch::Sender<()>>>>,
+    hosting: Option<JoinHandle<()>>,
+    /// Set once the node has failed.
+    has_failed: watch::Sender<bool>,
+    relay: (oneshot::Sender<()>, JoinHandle<()>),
     thread: RuntimeThread,
     _folder: NodeFolder,
 }
 
 impl JoinedNode {
-    /// Blocks until the cluster's state has been read.
-    pub fn join(setup: &ClusterSetup, storage: &Storage) -> Result<Self> {
-        let folder = NodeFolder::open(&storage.dir)?;
-        let builder = &mut Builder::new_current_thread();
-        let thread = RuntimeThread::start("cluster".into(), builder, || {}, Runtime::shutdown_background)?;
-        let joined = thread.wait_for({
-            let (setup, max_size, identity) = (setup.clone(), storage.max_size, folder.identity);
-            async move { JoinOutcome::join(&setup, max_size, identity, true).await }
-        })?;
-        let (backend, fetches) =
-            ClusterBackend::new(joined.id, max_packet_size(joined.log.jetstream.first_max_payload));
-        Ok(Self { backend, fetches, joined, setup: setup.clone(), thread, folder })
+    /// Blocks until the control log has been read. `fail` is told if the node cannot stay a member.
+    pub fn join(
+        setup: &ClusterSetup,
+        config: &Config,
+        fail: impl Fn(ClusterError) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (folder, builder) = (NodeFolder::open(&config.storage.dir)?, &mut Builder::new_current_thread());
+        let thread = RuntimeThread::start(
+            "cluster".into(),
+            builder.thread_name("cluster reader"),
+            || {},
+            Runtime::shutdown_background,
+        )?;
+        let ((reassignments, is_reassigned), has_failed) = (watch::channel(()), watch::Sender::new(false));
+        let (reassignments, failed) = (Arc::new(Mutex::new(Some(reassignments))), has_failed.clone());
+        let fail = Box::new(move |cause| (failed.send_replace(true), fail(cause)).1);
+        let (node, relay) =
+            thread.wait_for(start(setup.clone(), config.clone(), folder.identity, reassignments.clone(), fail))?;
+        let membership =
+            Membership { node: node.clone(), reassignments, hosting: None, has_failed, relay, thread, _folder: folder };
+        Ok(Self { node, is_reassigned, membership })
     }
 
     /// Blocks until the directory has been read.
     pub fn read_directory(&self) -> Result<(DirectoryLog, Contents)> {
-        let (jetstream, max_wait) = (self.joined.log.jetstream.clone(), self.setup.settings.patience);
-        self.thread.wait_for(async move {
+        let (jetstream, max_wait) = (self.node.log.jetstream.clone(), self.node.settings.patience);
+        self.membership.thread.wait_for(async move {
             let mut log = DirectoryLog::new(jetstream.clone());
             let contents = jetstream.within(max_wait, "the directory cannot be read", log.load()).await?;
             Ok((log, contents))
         })
     }
 
-    /// Blocks until the manager knows every session. `fail` is told if the node cannot stay a member.
-    pub fn start(
-        self,
-        (broker, clock): (Arc<BrokerState>, Clock),
-        fail: impl Fn(ClusterError) + Send + Sync + 'static,
-    ) -> Result<Membership> {
-        let Self { backend, fetches, joined, setup, thread, folder } = self;
-        let (is_over, is_leaving) = (watch::Sender::new(false), watch::Sender::new(false));
-        let over = is_over.clone();
-        let fail = Box::new(move |cause| {
-            over.send_replace(true);
-            fail(cause);
+    /// Blocks until the node's home is open, and the control log has the client ids of all that has been imported.
+    /// Returns whether it is. If not, the node has failed.
+    pub fn open_partitions(self, host: Arc<dyn Host>) -> (Membership, bool) {
+        let Self { node, is_reassigned, mut membership } = self;
+        membership.hosting = Some(node.runtime.spawn(node.clone().host_partitions(host, is_reassigned)));
+        let mut has_failed = membership.has_failed.subscribe();
+        let is_open = membership.thread.wait_for(async move {
+            let open = async {
+                let (reply, is_open) = oneshot::channel();
+                node.follower.until_attached(node.home).await.run(|manager, _| manager.until_open(reply));
+                is_open.await.ok()?;
+                let has_all_claims = |state: &ControlState| state.summary.partitions.values().all(|it| it.stage != Stage::Imported);
+                node.follower.until(has_all_claims).await;
+                Some(())
+            };
+            let cut_off = async {
+                while node.heard.lock().elapsed() < node.settings.patience {
+                    sleep(Duration::from_millis(100)).await;
+                }
+                (node.fail)(no_answer("it went away while this node read its sessions"));
+            };
+            tokio::select! { Some(()) = open => true, () = cut_off => false, _ = has_failed.wait_for(|has| *has) => false }
         });
-        let (node, snapshot) = thread.wait_for(start(joined, setup, (broker, clock, backend), fetches, fail))?;
-        let relay = thread.handle.spawn(relay(node.clone(), is_leaving.subscribe()));
-
-        let (writing, (done, is_done)) = ((node.clone(), is_over.subscribe()), mpsc::channel());
-        let runtime = Builder::new_current_thread().enable_time().build()?;
-        let writer =
-            thread::Builder::new().name("darter-writer".into()).spawn(move || write(&runtime, writing, done))?;
-        let (compacting, mut over) = (node.clone(), is_over.subscribe());
-        let runtime = Builder::new_current_thread().enable_time().build()?;
-        thread::Builder::new()
-            .name("darter-janitor".into())
-            .spawn(move || runtime.block_on(unless_set(&mut over, compacting.compact(snapshot))))?;
-        Ok(Membership { node, writer: (writer, is_done), is_over, relay, is_leaving, thread, _folder: folder })
+        (membership, is_open)
     }
 }
 
+/// Joins, and starts all tasks but those of the partitions. Returns the relay's too, with what stops it.
 async fn start(
-    joined: JoinOutcome,
     setup: ClusterSetup,
-    (broker, clock, backend): (Arc<BrokerState>, Clock, Arc<ClusterBackend>),
-    fetches: UnboundedReceiver<Fetch>,
+    config: Config,
+    identity: u128,
+    reassignments: Arc<Mutex<Option<watch::Sender<()>>>>,
     fail: Box<dyn Fn(ClusterError) + Send + Sync>,
-) -> Result<(Arc<Node>, SnapshotInfo)> {
-    let JoinOutcome { id, log, max_size, replica, reader, entry: (position, entry) } = joined;
-    let Replica { mut state, retained, snapshot, .. } = replica;
-    let frames = log.jetstream.data.connection.subscribe(log.jetstream.subject(&format!("relay.{id}"))).await?;
-    let questions = log.jetstream.data.connection.subscribe(log.jetstream.subject(&format!("ask.{id}"))).await?;
-    *broker.router.retained.write() = retained;
-    state.requests().for_each(|request| broker.router.requests.lock().replay(&request));
-    let initial_updates = state.initial_updates(id);
-    let effects = state.apply(position, &entry, Some(id))?;
-    if let Some(store) = &broker.env.store {
-        store.journal.keep_to_format_1(state.is_format_1());
-    }
-    let nodes = state.serving_members().count();
-    info!(node = setup.settings.node, cluster = setup.settings.name, nodes, "joined the cluster");
-
-    let confirmations = Mutex::new(Confirmations { heard: Instant::now(), unconfirmed: Default::default() });
+) -> Result<(Arc<Node>, (oneshot::Sender<()>, JoinHandle<()>))> {
+    let attempt = || async {
+        let mut connected = Connected::open(&setup, &config.storage).await?;
+        connected.join(&setup.settings.node, identity).await.map(|id| (id, connected))
+    };
+    let (id, Connected { log, medium, replica, mut reader, .. }) = Connected::with_retries(&setup, attempt).await?;
+    let (jetstream, settings, clock) = (log.jetstream.clone(), setup.settings, Clock::starting_at(Timestamp::wall()));
+    let on_log = |subject: String| jetstream.log.connection.subscribe(jetstream.subject(&subject));
+    let on_data = |subject: String| jetstream.data.connection.subscribe(jetstream.subject(&subject));
+    let reports = select(on_log(format!("report.{id}")).await?, on_log("report.all".into()).await?).boxed();
+    let (frames, pulls) = (on_data(format!("relay.{id}")).await?, on_data(format!("ask.{id}")).await?);
+    let (home, nodes) = (replica.state.summary.nodes[&id].home, replica.state.summary.nodes.len());
+    let (cluster, signals) =
+        Cluster::new(id, (replica.state, replica.retained), settings.max_queued as u64, Box::new(move || clock.now()));
+    cluster.lower_max_packet_size(max_packet_size(jetstream.max_payload()?));
+    info!(node = settings.node, cluster = settings.name, nodes, "joined the cluster");
     let node = Arc::new(Node {
         id,
-        settings: setup.settings,
-        broker,
+        home,
+        settings,
+        follower: Follower::new(cluster.clone()),
+        cluster,
+        identity,
+        storage: config.storage.clone(),
         clock,
-        backend,
+        budget: Budget::new(config.limits.memory),
+        observers: Observers::new(config.history.is_some()).into(),
         log,
-        state: Arc::new(state.into()),
-        cache: Mutex::default(),
-        max_size,
-        confirmations,
+        medium,
+        partitions: Mutex::default(),
+        heard: Instant::now().into(),
+        stuck_since: Mutex::default(),
+        snapshots: Default::default(),
+        announcing: Default::default(),
         lost: Mutex::default(),
-        questions: Some(questions).into(),
+        answers: Answers::default(),
+        mirror: Mirror::default(),
+        runtime: Handle::current(),
         fail,
     });
-    node.spawn(node.clone().beat());
-    node.spawn(node.clone().upgrade());
-    let mut follower = Follower::new(node.clone(), node.broker.clone(), node.backend.clone(), node.state.clone());
-    follower.start(initial_updates, position, effects).await?;
-    node.confirmations.lock().heard = Instant::now();
-    node.spawn(follower.run(reader));
-    tokio::spawn(node.clone().monitor());
-    tokio::spawn(node.clone().serve_fetches(fetches));
-    tokio::spawn(node.clone().take_frames(frames));
-    let jetstream = node.log.jetstream.clone();
-    tokio::spawn(async move { jetstream.check_servers_room(max_size).await });
-    Ok((node, snapshot))
-}
-
-async fn relay(node: Arc<Node>, mut is_leaving: watch::Receiver<bool>) {
-    let mut sent = HashMap::default();
-    while unless_set(&mut is_leaving, node.backend.outgoing.until_outgoing()).await.is_some() {
-        node.relay(&mut sent).await;
-    }
-    node.relay(&mut sent).await;
-}
-
-/// Writes one commit at a time, so the next gathers all that comes meanwhile.
-fn write(runtime: &Runtime, (node, mut is_over): (Arc<Node>, watch::Receiver<bool>), done: Sender<()>) {
-    let (journal, mut log_writer) =
-        (node.journal(), LogWriter::new(node.log.clone(), node.id, &node.broker.env.settings.storage));
-    let delays = Delays { lazy: SHORT_LAZY_DELAY, soon: Duration::ZERO };
-    while journal.wait(Duration::from_secs(1), delays) || !(journal.is_closed() && journal.is_empty()) {
-        let Some(commit) = journal.take() else { continue };
-        let pending = PendingCommit::of(&commit.batch, &node.state.lock(), node.id);
-        node.count_commit(commit.batch.bytes.len() as u64);
-        node.confirmations.lock().unconfirmed.push_back((commit, Instant::now()));
-        let keep = |sequence, bundle| node.cache.lock().insert(sequence, bundle);
-        match runtime.block_on(unless_set(&mut is_over, log_writer.write(pending, keep))) {
-            Some(Ok(_)) => {}
-            Some(Err(cause)) => return (node.fail)(cause),
-            None => return,
+    let (following, measuring) = (node.clone(), node.clone());
+    node.spawn(async move {
+        loop {
+            let (position, entry) = reader.next().await?;
+            if critical(|| following.follower.follow(position, &entry))? {
+                reassignments.lock().as_ref().inspect(|sender| sender.send_replace(()));
+            }
         }
-    }
-    done.send(()).ok();
+    });
+    node.spawn(node.clone().beat());
+    node.create_partitions(&config);
+    tokio::spawn(async move { measuring.medium.space.keep_measuring(measuring.jetstream()).await });
+    tokio::spawn(node.clone().report());
+    tokio::spawn(node.clone().take_reports(reports));
+    tokio::spawn(node.clone().take_signals(signals));
+    tokio::spawn(node.clone().take_frames(frames));
+    tokio::spawn(node.clone().answer_questions(pulls));
+    tokio::spawn(node.clone().monitor());
+    tokio::spawn(node.clone().maintain_cluster());
+    config.history.inspect(|history| drop(tokio::spawn(node.clone().keep_mirror(history.keep))));
+    let (stop, stopped) = oneshot::channel();
+    Ok((node.clone(), (stop, tokio::spawn(relay(node, stopped)))))
 }
 
-async fn unless_set<T>(flag: &mut watch::Receiver<bool>, work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        _ = flag.wait_for(|is_set| *is_set) => None,
-        outcome = work => Some(outcome),
+async fn relay(node: Arc<Node>, mut stopped: oneshot::Receiver<()>) {
+    let mut sent = BTreeMap::new();
+    loop {
+        let is_last =
+            tokio::select! { biased; _ = &mut stopped => true, () = node.cluster.relay.until_filled() => false };
+        node.relay(&mut sent).await;
+        if is_last {
+            return;
+        }
     }
 }
 
 impl Membership {
-    /// Hands the node's sessions to the others. The journal must have been closed.
+    /// Commits what its partitions have, and hands them to the others. No manager may be running any more.
     pub fn leave(self) -> Result {
-        let Self { node, writer: (writer, is_done), is_over, relay, is_leaving, thread, _folder } = self;
-        let is_member = !*is_over.borrow() && !node.broker.env.is_cut_off();
-        let max_wait = node.settings.patience / 2;
-        let has_written = is_member && is_done.recv_timeout(max_wait).is_ok();
-        is_leaving.send_replace(true);
-        let leaving = async move {
-            relay.await.ok();
-            node.log.append_retrying(&LogEntry::Leave(node.id)).await
-        };
-        let has_left = has_written
-            && thread.wait_for(async move { timeout(max_wait, leaving).await.is_ok_and(|left| left.is_ok()) });
-        is_over.send_replace(true);
-        writer.join().ok();
+        let Self { node, reassignments, hosting, has_failed, relay: (stop_relay, relay), thread, _folder } = self;
+        let is_member = !*has_failed.borrow() && node.cluster.contact() < Contact::Lost;
+        drop(stop_relay);
+        let has_left = thread.wait_for(async move {
+            let max_wait = node.settings.patience / 2;
+            let stop = |partition: Arc<RunningPartition>| spawn_blocking(move || partition.stop_store().is_ok());
+            let stopping = join_all(
+                Vec::from_iter(node.partitions.lock().values().cloned()).into_iter().filter(|_| is_member).map(stop),
+            );
+            let has_written = is_member
+                && timeout(max_wait, stopping).await.is_ok_and(|all| all.into_iter().all(|it| it.unwrap_or(false)));
+            reassignments.lock().take();
+            OptionFuture::from(hosting).await;
+            let leaving = async {
+                relay.await.ok();
+                node.update_mirror().await.ok();
+                node.log.append_retrying(&LogEntry::Leave(node.id)).await
+            };
+            has_written && timeout(max_wait, leaving).await.is_ok_and(|left| left.is_ok())
+        });
         if has_left { Ok(()) } else { Err(ClusterError::Unfinished) }
     }
 }
-
-impl Node {
-    /// Lowers the limit on packets to what JetStream takes now. A connection keeps the limit that its CONNACK stated.
-    pub(super) fn follow_max_payload(&self) {
-        let Ok(size) = self.log.jetstream.max_payload().map(max_packet_size) else { return };
-        if self.backend.lower_max_packet_size(size) {
-            warn!(max_packet_size = size, "NATS has a smaller max_payload now: lowering the limit on packets");
-        }
-        let limits = &self.broker.env.settings.limits;
-        if limits.load().max_packet_size > size {
-            limits.rcu(|old| Limits { max_packet_size: old.max_packet_size.min(size), ..Limits::clone(old) });
-        }
-    }
-}
-
-fn max_packet_size(max_payload: usize) -> u32 {
-    max_payload.saturating_sub(ENVELOPE).try_into().unwrap_or(u32::MAX)
-}
-
-/// What a NATS message holds beside the largest packet: an aliased topic, and the rest of a frame.
-const ENVELOPE: usize = 127 * 1024;

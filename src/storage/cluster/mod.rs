@@ -1,45 +1,61 @@
 //! Several nodes as one broker. `docs/cluster.md` has the promise and the design.
 //!
-//! The nodes share one log in NATS JetStream, which takes the place of the store: a node's journal goes into it, and
-//! every node reads all of it into the same [`state`]. Messages are kept beside the log, for those who need them.
+//! Each partition is a broker with a store of its own, on a `disk` in JetStream. This is what connects them: the control
+//! log, the inboxes and the relay, and the opening and closing of the partitions that a node owns.
 
-mod backend;
-mod bundle_cache;
-mod capacity;
-mod compactor;
-mod connection;
+mod answers;
+mod backup;
 mod directory;
+mod disk;
 mod error;
-mod fetch;
 mod follower;
 mod format;
 mod heartbeat;
-mod jetstream;
+mod host;
+mod hosting;
+mod import;
+mod inbox;
 mod joining;
 mod log;
-mod log_writer;
-mod manager;
+mod maintenance;
 mod membership;
-mod migration;
+mod mirror;
+mod monitor;
+mod nats;
 mod node;
 mod node_folder;
-mod outgoing;
+mod partition;
 mod questions;
-mod queue_maintenance;
 mod relay;
-mod replica;
-mod setup;
-#[cfg(feature = "internals")]
-pub mod simulated;
-mod sizes;
-mod state;
-mod stream;
-mod stream_config;
-mod update;
+mod remote_streams;
+mod restore;
+mod running;
+mod sender;
+mod snapshot;
+mod space;
+mod syncs;
+#[cfg(test)]
+mod tests;
 
+pub use self::answers::AnswerSender;
+pub use self::backup::BACKUP_FILE;
 pub use self::directory::{DirectoryLog, DirectoryUpdate};
 pub use self::error::ClusterError;
+pub use self::host::Host;
+pub use self::import::{Migrated, migrate};
 pub use self::membership::{JoinedNode, Membership};
-pub use self::migration::{Migrated, migrate};
+pub use self::nats::ClusterSetup;
 pub use self::node::Node;
-pub use self::setup::ClusterSetup;
+pub use self::node_folder::forget_migration;
+pub use self::restore::restore;
+
+/// The parts without I/O, of which a simulation builds a node.
+#[cfg(feature = "internals")]
+pub mod logic {
+    pub use super::follower::Follower;
+    pub use super::format::encode;
+    pub use super::inbox::{deliver, open};
+    pub use super::sender::{Items, Sender};
+    pub use super::snapshot::{Replica, add_piece};
+    pub use super::syncs::{LEASE, Report};
+}

@@ -1,85 +1,128 @@
 //! What the tasks of this node share.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
-use super::backend::ClusterBackend;
-use super::bundle_cache::BundleCache;
-use super::connection::Subscription;
+use super::answers::Answers;
+use super::disk::Medium;
 use super::error::{ClusterError, Result};
+use super::follower::Follower;
 use super::log::Log;
-use super::state::ClusterState;
-use crate::base::Clock;
-use crate::broker::journal::{Commit, Journal, NodeId};
-use crate::broker::queue::Backlog;
-use crate::broker::state::BrokerState;
-use crate::broker::turn::Turn;
-use crate::config;
-use crate::observe::DiscardCounts;
+use super::mirror::Mirror;
+use super::nats::JetStream;
+use super::running::RunningPartition;
+use crate::base::{Budget, Clock};
+use crate::broker::cluster::{Cluster, LogEntry, NodeId};
+use crate::broker::journal::PartitionId;
+use crate::config::{self, Config, Storage};
+use crate::observe::{DiscardCounts, Observers};
 
 pub struct Node {
     pub id: NodeId,
+    /// The partition of its clients.
+    pub home: PartitionId,
     pub settings: config::Cluster,
-    pub(super) broker: Arc<BrokerState>,
-    pub(super) clock: Clock,
-    pub(super) backend: Arc<ClusterBackend>,
+    pub cluster: Arc<Cluster>,
+    pub(super) identity: u128,
+    pub(super) storage: Storage,
+    pub clock: Clock,
+    /// What its partitions share.
+    pub(super) budget: Budget,
+    pub(super) observers: Arc<Observers>,
     pub(super) log: Log,
-    pub(super) state: Arc<Mutex<ClusterState>>,
-    pub(super) cache: Mutex<BundleCache>,
-    /// The bytes from which the store is full: `storage.max_size`, or what JetStream has room for.
-    pub(super) max_size: u64,
-    pub(super) confirmations: Mutex<Confirmations>,
+    pub(super) medium: Arc<Medium>,
+    pub(super) follower: Follower,
+    pub(super) partitions: Mutex<BTreeMap<PartitionId, Arc<RunningPartition>>>,
+    /// When a heartbeat of this node's last came back through the log, and since when its home has waited for a commit.
+    pub(super) heard: Mutex<Instant>,
+    pub(super) stuck_since: Mutex<Option<Instant>>,
+    /// Held while a snapshot of the state is read.
+    pub(super) snapshots: tokio::sync::Mutex<()>,
+    pub(super) announcing: tokio::sync::Mutex<()>,
     /// QoS 0 messages that were lost on their way to or from this node.
     pub(super) lost: Mutex<Option<Arc<DiscardCounts>>>,
-    /// Those of other nodes wait here from the start, until they are answered.
-    pub(super) questions: Mutex<Option<Subscription>>,
+    pub(super) answers: Answers,
+    pub(super) mirror: Mirror,
+    pub(super) runtime: Handle,
     pub(super) fail: Box<dyn Fn(ClusterError) + Send + Sync>,
 }
 
-pub struct Confirmations {
-    /// When an entry of this node's last came back through the log.
-    pub heard: Instant,
-    /// The commits that have not come back yet, each with when it was taken from the journal.
-    pub unconfirmed: VecDeque<(Commit, Instant)>,
-}
-
 impl Node {
-    /// The nodes that have clients, with their names, the oldest first.
+    /// With their names, the oldest first.
     pub fn members(&self) -> Vec<(NodeId, String)> {
-        self.state.lock().serving_members().map(|(node, member)| (node, member.info.name.clone())).collect()
+        self.cluster.state().summary.nodes.iter().map(|(&id, node)| (id, node.info.name.clone())).collect()
     }
 
-    /// Whether a node of the first release may be a member.
-    pub fn has_old_members(&self) -> bool {
-        let state = self.state.lock();
-        state.is_format_1() && !state.can_upgrade()
+    /// The node that owns a partition, with its name.
+    pub fn owner(&self, partition: PartitionId) -> Option<(NodeId, String)> {
+        let state = self.cluster.state();
+        state.owner(partition).and_then(|id| Some((id, state.summary.nodes.get(&id)?.info.name.clone())))
     }
 
-    /// The Shared Subscriptions in which messages wait.
-    pub fn backlogs(&self) -> Vec<(Arc<str>, Backlog)> {
-        self.state.lock().backlogs()
+    /// The partition of each member's clients.
+    pub fn homes(&self) -> Vec<PartitionId> {
+        self.cluster.state().summary.nodes.values().map(|node| node.home).collect()
     }
 
-    pub(super) fn journal(&self) -> &Journal {
-        self.broker.env.journal().expect("a node has a journal")
+    /// Those that have an owner.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.cluster.state().summary.partitions.iter().filter(|(_, it)| it.owner.is_some()).map(|(&id, _)| id).collect()
     }
 
-    pub(super) fn turn(&self) -> Turn<'_> {
-        self.broker.turn(self.clock.now())
+    /// Waits a moment at most, until this node knows all that any other has acted on.
+    pub async fn catch_up(&self) {
+        let read = async {
+            let end = self.jetstream().log.contents().await.map_or(0, |contents| contents.last_seq);
+            self.follower.until_position(end).await;
+        };
+        timeout(Duration::from_millis(500), read).await.ok();
+    }
+
+    /// The bytes in JetStream, and those from which the store is full.
+    pub fn size(&self) -> (u64, u64) {
+        (self.medium.space.stored(), self.medium.space.usable)
+    }
+
+    /// Has the node hand its partitions and its offline sessions to the others, or no longer.
+    pub fn set_draining(self: &Arc<Self>, is_draining: bool) {
+        self.announce(LogEntry::Drain { node: self.id, is_draining });
+    }
+
+    /// Makes sure that the cluster has the partitions which a configuration needs.
+    pub fn create_partitions(self: &Arc<Self>, config: &Config) {
+        let of_streams = config.streams.iter().map(|stream| PartitionId::of_stream(&stream.name));
+        for id in of_streams.chain(config.delayed.map(|_| PartitionId::DELAYED)) {
+            if !self.cluster.state().summary.partitions.contains_key(&id) {
+                self.announce(LogEntry::Create(id));
+            }
+        }
+    }
+
+    /// Entries reach the log in the order of the calls.
+    pub(super) fn announce(self: &Arc<Self>, entry: LogEntry<'static>) {
+        let node = self.clone();
+        self.spawn(async move {
+            let _in_order = node.announcing.lock().await;
+            node.log.append_retrying(&entry).await.map(drop)
+        });
+    }
+
+    pub(super) fn is_oldest(&self) -> bool {
+        self.cluster.state().summary.nodes.keys().next() == Some(&self.id)
+    }
+
+    pub(super) fn jetstream(&self) -> &JetStream {
+        &self.log.jetstream
     }
 
     /// Spawns a task that the node cannot do without.
     pub(super) fn spawn(self: &Arc<Self>, task: impl Future<Output = Result> + Send + 'static) {
         let node = self.clone();
-        tokio::spawn(async move { task.await.unwrap_or_else(|cause| (node.fail)(cause)) });
-    }
-}
-
-impl Confirmations {
-    pub fn oldest_wait(&self) -> Duration {
-        self.unconfirmed.front().map_or(Duration::ZERO, |(_, since)| since.elapsed())
+        self.runtime.spawn(async move { task.await.unwrap_or_else(|cause| (node.fail)(cause)) });
     }
 }

@@ -1,8 +1,9 @@
-//! A node's folder, which holds only what tells the node from others.
+//! A node's folder, which holds what tells the node from others, and nothing that the cluster needs.
 
 use std::path::Path;
 use std::{fs, io};
 
+use tracing::warn;
 use uuid::Uuid;
 
 use super::error::ClusterError;
@@ -20,9 +21,19 @@ impl NodeFolder {
         if has_store && !dir.join(MIGRATED).exists() {
             return Err(ClusterError::LocalStore(dir.into()));
         }
+        Ok(Self { identity: Self::identity_in(dir)?, _lock: Box::new(lock) })
+    }
+
+    pub fn identity_in(dir: &Path) -> Result<u128, ClusterError> {
         let file = dir.join("node");
-        let identity = identity(&file).map_err(|cause| ClusterError::File(file, cause))?;
-        Ok(Self { identity: identity.as_u128(), _lock: Box::new(lock) })
+        identity(&file).map(|identity| identity.as_u128()).map_err(|cause| ClusterError::File(file, cause))
+    }
+}
+
+/// For a store that a single node is about to use. If a cluster has a copy of it, that no longer covers it.
+pub fn forget_migration(dir: &Path) {
+    if fs::remove_file(dir.join(MIGRATED)).is_ok() {
+        warn!(dir = %dir.display(), "this store has been copied into a cluster, which may deliver its messages too");
     }
 }
 

@@ -1,6 +1,8 @@
 //! Finding the events of a time, and the parts of it that have no history.
 
 use std::io;
+use std::path::Path;
+use std::time::Duration;
 
 use super::files::HistoryFile;
 use crate::base::Timestamp;
@@ -30,6 +32,13 @@ impl Span {
 }
 
 impl HistoryView {
+    /// That of another node, from a copy of its folder.
+    pub fn of_folder(storage_dir: &Path, keep: Duration, wall_offset: i64) -> io::Result<Self> {
+        let mut files = HistoryFile::list(&storage_dir.join("history"))?;
+        files.dedup_by_key(|file| file.number);
+        Ok(Self { files, earliest: Timestamp::wall() - keep, lost: None, wall_offset })
+    }
+
     pub fn earliest(&self) -> Timestamp {
         self.on_time_line(self.earliest)
     }

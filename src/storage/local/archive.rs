@@ -1,8 +1,9 @@
 //! The archive: everything behind the open log. It serves fetches, makes checkpoints and reclaims space.
 //!
-//! A sealed log first has the entries of streams copied out, and is then replayed into a checkpoint. From then on only its messages matter: it becomes a segment, by
-//! having an index appended, or is found to be unused. Files that are mostly unused are merged into new segments.
-//! All this is done in steps of about one file, so that fetches are served in between.
+//! A sealed log first has the entries of streams copied out, and is then replayed into a checkpoint. From then on only
+//! its messages matter: it becomes a segment, by having an index appended, or is found to be unused. Files that are mostly
+//! unused are merged into new segments. All this is done in steps of about one file, so that fetches are served
+//! in between.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -221,7 +222,7 @@ impl Archive {
         } else if let Some(run) = merge {
             self.begin_merge(run)?;
         } else if let Some(index) = unindexed {
-            self.index_log(index)?;
+            self.index_log(index, now)?;
         } else if let Some(last) = checkpoint {
             self.begin_checkpoint(last.sealed.range.last)?;
         } else {
@@ -298,15 +299,20 @@ impl Archive {
         self.reader.has_evicted_index = false;
     }
 
-    /// Gives a log an index of the entries that are needed, if any are.
-    fn index_log(&mut self, index: usize) -> Result<()> {
+    /// Gives a log an index of the entries that are needed, if any are. A few are copied out instead, as they would be next.
+    fn index_log(&mut self, index: usize, now: Timestamp) -> Result<()> {
         let (slot, liveness) = (&mut self.files.slots[index], &self.checkpoint.liveness);
         let (file, mut entries) = (self.folder.open(slot.sealed.name, Access::Read)?, Vec::new());
         let end = log::read_sealed(&file, slot.sealed.range, |_, record, frame| {
             index::collect(&mut entries, record, frame, |key, expires| liveness.needs(key, expires));
         })?;
         let usage = Usage::of(&entries);
-        if !entries.is_empty() {
+        if !entries.is_empty() && usage.bytes < slot.sealed.length / 4 {
+            let mut writer = SegmentWriter::begin(&self.folder)?;
+            writer.copy(&file, &entries)?;
+            let sealed = writer.install(&self.folder, slot.sealed.range)?;
+            return self.replace(index..index + 1, sealed, usage.entries, now);
+        } else if !entries.is_empty() {
             slot.sealed = segment::index_in_place(&self.folder, slot.sealed, end, entries)?;
             self.reader.forget(slot.sealed.range);
         }
@@ -342,10 +348,7 @@ impl Archive {
             return Ok(0);
         }
         let (file, entries) = self.needed_in(index)?;
-        index::read_messages(&file, &entries, |recipients, bytes| {
-            writer.add(recipients, bytes.ok_or_else(|| file.damaged())?)
-        })?;
-        Ok(entries.len() as u64)
+        writer.copy(&file, &entries).map(|()| entries.len() as u64)
     }
 
     fn needed_in(&self, index: usize) -> Result<(File, Vec<IndexEntry>)> {

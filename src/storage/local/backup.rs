@@ -3,13 +3,14 @@
 //! The writer only appends, so the open log up to its present end is a store as a crash would leave it. The archive
 //! changes no file while a snapshot lives, though it still serves fetches.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::directory::DirectoryFile;
 use super::disk::Access;
-use super::folder::{File, Folder, IO_SIZE};
+use super::folder::{File, Folder};
 use super::layout::FileName;
+use crate::storage::tar_writer::TarWriter;
 
 pub struct Snapshot {
     pub(super) folder: Folder,
@@ -32,13 +33,9 @@ impl Snapshot {
 
     /// Writes the files as a tar archive.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
-        let mut archive = tar::Builder::new(io::BufWriter::with_capacity(IO_SIZE, out));
+        let mut archive = TarWriter::new(out);
         let mut append = |name: String, file: &File, length: u64| {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(length);
-            header.set_mode(0o600);
-            let contents = io::BufReader::with_capacity(IO_SIZE, Contents { file, offset: 0, length });
-            archive.append_data(&mut header, name, contents)
+            archive.add(&name, length, |offset, buffer| file.read(offset, buffer).map_err(io::Error::other))
         };
         for &(name, length) in &self.closed {
             append(
@@ -51,21 +48,6 @@ impl Snapshot {
         if let Some((file, length)) = &self.directory {
             append(format!("{}/{}", DirectoryFile::FOLDER, FileName::Directory), file, *length)?;
         }
-        archive.into_inner()?.flush()
-    }
-}
-
-struct Contents<'a> {
-    file: &'a File,
-    offset: u64,
-    length: u64,
-}
-
-impl Read for Contents<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (self.length - self.offset).min(buffer.len() as u64);
-        self.file.read(self.offset, &mut buffer[..count as usize]).map_err(io::Error::other)?;
-        self.offset += count;
-        Ok(count as usize)
+        archive.finish()
     }
 }

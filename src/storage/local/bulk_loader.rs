@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::disk::{Disk, RealDisk};
 use super::error::{Result, StoreError};
 use super::log::Moment;
+use super::space::SEGMENT;
 use super::store;
 use super::writer::Writer;
 use crate::base::{Budget, Timestamp, Wakes};
@@ -21,11 +23,16 @@ pub struct BulkLoader {
 impl BulkLoader {
     /// Creates the store if need be. The time line of a new one starts at the wall clock.
     pub fn open(dir: &Path) -> Result<Self> {
-        let settings = Storage { dir: dir.into(), max_size: bytesize::EIB, ..Storage::default() };
-        let (store, recovered) = store::open(&settings, &Budget::new(u64::MAX))?;
+        Self::open_on(Arc::new(RealDisk::create(dir)?), SEGMENT)
+    }
+
+    /// The same on any disk, with files of up to `segment` bytes.
+    pub fn open_on(disk: Arc<dyn Disk>, segment: u64) -> Result<Self> {
+        let (settings, dir) = (Storage { max_size: bytesize::EIB, ..Storage::default() }, disk.dir().into());
+        let (store, recovered) = store::open_on(disk, &settings, &Budget::new(u64::MAX), Timestamp::wall(), segment)?;
         let journal = Arc::new(Journal::new(recovered.last, BATCH));
         let (writer, _) = store.start(journal.clone(), Arc::default(), recovered.now)?;
-        Ok(Self { journal, writer, at: Moment { now: recovered.now, wall: Timestamp::wall() }, dir: dir.into() })
+        Ok(Self { journal, writer, at: Moment { now: recovered.now, wall: Timestamp::wall() }, dir })
     }
 
     pub fn append(&mut self, record: &Record<'_>) -> Result<()> {

@@ -12,7 +12,7 @@ use super::error::Result;
 use super::folder::{Appender, File, Folder, HEADER};
 use super::frame::Frames;
 use super::layout::FileName;
-use crate::broker::journal::{Lsn, Record, RepeatGuard, SessionId, StoredRange, StreamId};
+use crate::broker::journal::{ClusterRecord, Lsn, Record, RepeatGuard, SessionId, StoredRange, StreamId};
 use crate::broker::retained::Retained;
 
 /// One frame of a checkpoint. Frames are labelled with their number, from 1.
@@ -114,6 +114,12 @@ impl CheckpointWriter {
             .try_for_each(|offsets| writer.write(&Item::Part(Record::Requeued { offsets, first: 0 })))?;
         for (name, state) in &durable.sinks {
             writer.write(&Item::Part(Record::Sink { name, state: state.clone().into() }))?;
+        }
+        for (&from, &through) in &durable.received {
+            writer.write(&Item::Part(Record::Cluster(ClusterRecord::Received { from, through })))?;
+        }
+        for (number, sending) in durable.unsent.iter() {
+            writer.write(&Item::Part(Record::Cluster(ClusterRecord::Unsent(number, sending))))?;
         }
         // This keeps the last id from being used again.
         if let id @ 1.. = durable.delayed.last_id() {

@@ -19,6 +19,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn free_space(&self) -> io::Result<u64>;
+
+    /// How many bytes behind the checkpoint a start checks. Damage further back is found when it is read, or by `verify`.
+    fn start_depth(&self) -> u64 {
+        256 << 20
+    }
 }
 
 /// One file. A change to its contents may be lost or torn in a power cut until [`DiskFile::sync`] returns.
@@ -29,6 +34,11 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Syncs a file that is complete, and is only read from now on.
+    fn finish(&self) -> io::Result<()> {
+        self.sync()
+    }
+
     /// Sets room aside for later writes, without changing the length.
     fn reserve(&self, _offset: u64, _length: u64) -> io::Result<()> {
         Ok(())

@@ -1,8 +1,7 @@
 //! What the records add up to: the one definition of the durable state of sessions and queues.
 
-use std::sync::Arc;
-
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,8 +10,9 @@ use crate::base::{Budget, Timestamp};
 use crate::broker::dedup::Requests;
 use crate::broker::delayed::{DelayedMessage, DelayedSet};
 use crate::broker::journal::{
-    Amount, Description, DiscardedEntries, Lsn, OffsetSet, QueueExpiry, Recipient, Record, RepeatGuard, Request,
-    RetainedKey, SessionId, Start, Step, StoredRange, StoredSink, StreamId, WillRef, record,
+    Amount, ClusterRecord, Description, DiscardedEntries, Lsn, OffsetSet, PartitionId, QueueExpiry, Recipient, Record,
+    RepeatGuard, Request, RetainedKey, SessionId, Start, Step, StoredRange, StoredSink, StreamId, Transfer, Unsent,
+    WillRef, record,
 };
 use crate::broker::recovered::{
     StoredExchange, StoredGroup, StoredReplayedExchange, StoredRetainedExchange, StoredSession, StoredSharedExchange,
@@ -32,6 +32,9 @@ pub struct DurableState {
     pub requeued: OffsetSet,
     pub delayed: DelayedSet,
     pub sinks: BTreeMap<String, StoredSink>,
+    /// See [`Recovered::received`](crate::broker::recovered::Recovered::received).
+    pub received: BTreeMap<PartitionId, Lsn>,
+    pub unsent: Unsent,
     /// The highest session id ever seen, so that none is used twice.
     pub highest_id: SessionId,
     /// Bytes of messages that left their queues in the records applied here.
@@ -53,6 +56,8 @@ impl DurableState {
             requeued: OffsetSet::default(),
             delayed: DelayedSet::default(),
             sinks: BTreeMap::new(),
+            received: BTreeMap::new(),
+            unsent: Unsent::default(),
             highest_id: SessionId(0),
             freed: 0,
             unresolved: Vec::new(),
@@ -120,8 +125,21 @@ impl DurableState {
             Record::Login { session, ref login } => {
                 self.change(session, |stored| stored.login = Some(login.clone().into()))
             }
-            Record::ClusterOp(_) => {}
+            Record::Cluster(ref record) => self.apply_of_cluster(lsn, record),
             Record::Progress { session, steps } => self.progress(session, steps),
+        }
+    }
+
+    fn apply_of_cluster(&mut self, lsn: Lsn, record: &ClusterRecord<'_>) {
+        match *record {
+            ClusterRecord::Send(ref sending) => self.unsent.push(lsn, sending),
+            ClusterRecord::Unsent(number, ref sending) => self.unsent.push(number, sending),
+            ClusterRecord::Sent(through) => self.unsent.forget_through(through),
+            ClusterRecord::Received { from, through } => _ = self.received.insert(from, through),
+            ClusterRecord::Transfer { session, transfer } => {
+                self.change(session, |stored| stored.set_transfer(transfer))
+            }
+            ClusterRecord::Check => {}
         }
     }
 
@@ -164,7 +182,9 @@ impl DurableState {
             steps = rest;
             match step {
                 // The group may never have had a record of its own.
-                Step::SentCopy { group: Some(group), .. } => self.highest_id = self.highest_id.max(group),
+                Step::SentCopy { group: Some(group), .. } if !group.is_cluster_group() => {
+                    self.highest_id = self.highest_id.max(group)
+                }
                 Step::SetAside { group, lsn, metadata } => {
                     self.groups.get_mut(&group).map(|group| group.set_aside.insert(lsn, metadata));
                 }
@@ -256,6 +276,7 @@ pub struct DurableSession {
     sent: u64,
     pub queue: StoredRange,
     pub queue_expiry: QueueExpiry,
+    transfer: Option<Box<(Transfer, Vec<Delivery>)>>,
 }
 
 impl DurableSession {
@@ -266,6 +287,13 @@ impl DurableSession {
         self.expiry = description.expiry;
         self.offline_since = description.offline_since;
         self.will = description.will.map(|will| (will.delay, Message::new(&will.message, Budget::unlimited())));
+    }
+
+    fn set_transfer(&mut self, transfer: Option<Transfer>) {
+        self.transfer = transfer.map(|transfer| Box::new((transfer, Vec::new())));
+        if let Some(Transfer::Leaving(_)) = transfer {
+            (self.will, self.inbound, self.inflight, self.retained_cursors, self.replays) = Default::default();
+        }
     }
 
     pub fn description(&self) -> Description<'_> {
@@ -310,12 +338,13 @@ impl DurableSession {
             Step::Done { id } => drop(self.inflight.remove(&id)),
             Step::SendingRetained { filter, from } => drop(self.retained_cursors.insert(filter.into(), from.into())),
             Step::SentAllRetained { filter } => drop(self.retained_cursors.remove(filter)),
+            Step::Held { options, message } => {
+                if let Some((_, held)) = self.transfer.as_deref_mut() {
+                    held.push(Delivery { message: Message::new(&message, budget), options });
+                }
+            }
             // These steps concern queues, and not always the session's own.
-            Step::Taken { .. }
-            | Step::SetAside { .. }
-            | Step::Removed { .. }
-            | Step::Expired { .. }
-            | Step::Declined { .. } => {}
+            Step::Taken { .. } | Step::SetAside { .. } | Step::Removed { .. } | Step::Expired { .. } => {}
         }
     }
 
@@ -342,6 +371,12 @@ impl DurableSession {
         for &id in &self.inbound {
             write(Record::RepeatGuard(RepeatGuard::Inbound { session, id }))?;
         }
+        if let Some(&(transfer, _)) = self.transfer.as_deref() {
+            write(Record::Cluster(ClusterRecord::Transfer { session, transfer: Some(transfer) }))?;
+        }
+        let held = self.transfer.iter().flat_map(|transfer| &transfer.1);
+        let held =
+            held.map(|Delivery { message, options }| Step::Held { options: options.clone(), message: message.view() });
         let retained_cursors =
             self.retained_cursors.iter().map(|(filter, from)| Step::SendingRetained { filter, from });
         let exchanges = self.exchanges().map(|(id, exchange)| match exchange {
@@ -366,7 +401,7 @@ impl DurableSession {
         let replays = self.replays.iter().map(|(filter, &(stream, from))| Step::Replaying { filter, stream, from });
         write_steps(
             session,
-            retained_cursors.chain(replays).chain(exchanges).chain(expiry_step(session, self.queue_expiry)),
+            retained_cursors.chain(replays).chain(exchanges).chain(held).chain(expiry_step(session, self.queue_expiry)),
             write,
         )
     }
@@ -390,6 +425,7 @@ impl DurableSession {
             inbound,
             queue: self.queue,
             queue_expiry: self.queue_expiry,
+            transfer: self.transfer.clone(),
         }
     }
 }

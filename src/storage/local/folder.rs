@@ -69,7 +69,11 @@ impl Folder {
     /// Gives a temporary file its real name, durably.
     pub fn install(&self, mut temporary: Appender, name: FileName) -> Result<File> {
         temporary.flush()?;
-        temporary.file.sync()?;
+        if let FileName::Open(_) | FileName::Directory = name {
+            temporary.file.sync()
+        } else {
+            temporary.file.finish()
+        }?;
         self.rename(temporary.file.name, name)?;
         self.sync()?;
         Ok(File { name, path: self.path(name), ..temporary.file })
@@ -161,6 +165,14 @@ impl File {
 
     pub fn sync(&self) -> Result<()> {
         self.handle.sync().map_err(|cause| StoreError::Sync { path: self.path.clone(), cause: cause.into() })
+    }
+
+    /// Syncs a file that is complete. A medium that stores it only now may have no room.
+    pub fn finish(&self) -> Result<()> {
+        self.handle.finish().map_err(|cause| match cause.kind() {
+            io::ErrorKind::StorageFull if cause.raw_os_error().is_none() => StoreError::io("write", &self.path, cause),
+            _ => StoreError::Sync { path: self.path.clone(), cause: cause.into() },
+        })
     }
 
     pub fn damaged(&self) -> StoreError {

@@ -44,8 +44,10 @@ pub use self::archive::Archive;
 pub use self::backend::LocalBackend;
 #[cfg(feature = "internals")]
 pub use self::backend::Requests;
+pub use self::backup::Snapshot;
 pub use self::bulk_loader::BulkLoader;
 pub use self::directory::DirectoryFile;
+pub use self::disk::{Access, Disk, DiskFile};
 pub use self::durable_state::DurableState;
 pub use self::error::StoreError;
 #[cfg(any(test, feature = "internals"))]
@@ -54,9 +56,9 @@ pub use self::recovery::Summary;
 #[cfg(feature = "internals")]
 pub use self::repair::repair_on;
 pub use self::repair::{Repair, repair};
-pub use self::store::{lock_folder, open, verify};
 #[cfg(feature = "internals")]
-pub use self::store::{open_on, verify_on};
+pub use self::store::verify_on;
+pub use self::store::{lock_folder, open, open_on, verify};
 pub use self::streams::{Streams, StreamsReader};
 pub use self::threads::{Event, Snapshots, Threads};
 #[cfg(any(test, feature = "internals"))]

@@ -170,6 +170,3 @@ fn check_tiling(folder: &Folder, layout: &Layout, checkpoint: Lsn) -> Result<Lsn
 pub fn check(file: &File, sealed: &SealedFile) -> Result<()> {
     if sealed.is_log() { log::read_sealed(file, sealed.range, |_, _, _| {}).map(drop) } else { segment::check(file) }
 }
-
-/// How many bytes behind the checkpoint a start checks. Damage further back is found when it is read, or by `verify`.
-pub const START_DEPTH: u64 = 256 << 20;

@@ -87,7 +87,7 @@ pub fn index_in_place(folder: &Folder, log: SealedFile, end: u64, entries: Vec<I
         out.file.truncate(end)?;
         return Err(error);
     }
-    out.file.sync()?;
+    out.file.finish()?;
     folder.rename(log.name, name)?;
     Ok(SealedFile { name, range, length: out.offset() })
 }
@@ -110,6 +110,13 @@ impl SegmentWriter {
             |entry: &IndexEntry| IndexEntry { location: Location { offset, ..entry.location }, ..entry.clone() };
         self.entries.extend(recipients.iter().map(moved));
         self.out.bytes(message)
+    }
+
+    /// Adds the messages of these entries from a sealed log or a segment.
+    pub fn copy(&mut self, file: &File, entries: &[IndexEntry]) -> Result<()> {
+        index::read_messages(file, entries, |recipients, bytes| {
+            self.add(recipients, bytes.ok_or_else(|| file.damaged())?)
+        })
     }
 
     /// Completes the segment, which supersedes the files in `range`.

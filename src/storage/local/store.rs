@@ -11,13 +11,12 @@ use super::disk::{Disk, RealDisk};
 use super::error::Result;
 use super::folder::Folder;
 use super::layout::FileName;
-use super::log::Moment;
+use super::log::{self, Moment};
 use super::recovery::{Checkpoint, Recovery, Summary};
 use super::shared_state::SharedState;
-use super::space::{DiskSpace, SinceCheckpoint};
+use super::space::{self, DiskSpace, SinceCheckpoint};
 use super::streams::{Sealer, Streams};
 use super::writer::Writer;
-use super::{log, recovery, space};
 use crate::base::{Budget, Timestamp};
 use crate::broker::journal::{Journal, Lsn, SessionId};
 use crate::broker::recovered::Recovered;
@@ -56,7 +55,7 @@ pub fn open_on(
     if let Some(first) = folder.layout()?.open {
         folder.uncache(FileName::Open(first))?;
     }
-    let mut recovery = Recovery::read(&folder, budget, recovery::START_DEPTH)?;
+    let mut recovery = Recovery::read(&folder, budget, folder.0.start_depth())?;
     let log = Arc::new(recovery.clean_up(&folder)?);
     let Summary { bytes, sessions, queued, retained, .. } = recovery.summary();
     tracing::info!(dir = %folder.dir().display(), bytes, sessions, queued, retained, "opened the store");
@@ -85,6 +84,7 @@ pub fn open_on(
     let requests = std::mem::take(&mut durable.requests);
     let streams = std::mem::take(&mut durable.streams);
     let (delayed, sinks) = (std::mem::take(&mut durable.delayed), std::mem::take(&mut durable.sinks));
+    let (received, unsent) = (std::mem::take(&mut durable.received), std::mem::take(&mut durable.unsent));
     let (sessions, groups) = durable.into_stored();
     let recovered = Recovered {
         last,
@@ -99,6 +99,8 @@ pub fn open_on(
         dead_letters,
         delayed,
         sinks,
+        received,
+        unsent,
     };
     Ok((store, recovered))
 }

@@ -21,9 +21,11 @@ use super::log::Moment;
 use super::store::Store;
 use super::streams::ReadRequests;
 use super::writer::{POLL_INTERVAL, Writer};
-use crate::base::{Clock, Timestamp, lower_thread_priority};
+use crate::base::{Clock, Timestamp, critical, lower_thread_priority};
+use crate::broker::dispatch::{Dispatch, deliver_fetched};
 use crate::broker::journal::{Commit, Delays, Fetch, Fetched, Health, Journal, Page, SHORT_LAZY_DELAY, StreamRead};
 use crate::broker::retained::Retained;
+use crate::broker::state::BrokerState;
 use crate::observe::Meters;
 
 /// What the store tells the broker. The journal's backlog limit, and one fetch to a queue, bound how many can wait.
@@ -80,6 +82,28 @@ impl Store {
             reader.map_or(Ok(()), |reader| reader.join().expect("panics are caught"))
         })?;
         Ok(Threads { writer, archive, stopping, snapshots })
+    }
+}
+
+impl Event {
+    /// Hands the broker what the store says. Returns the commit, if it is one, which is then to be announced.
+    pub async fn dispatch(self, broker: &BrokerState, clock: Clock) -> Result<Option<Arc<Commit>>> {
+        match self {
+            Self::Committed(commit) => {
+                let commit = Arc::new(commit);
+                let mut dispatch = Dispatch::new(commit.clone());
+                while !critical(|| dispatch.advance(&broker.router.streams, &mut broker.turn(clock.now()))) {
+                    tokio::task::yield_now().await;
+                }
+                return Ok(Some(commit));
+            }
+            Self::Fetched(fetched) => critical(|| deliver_fetched(fetched, &mut broker.turn(clock.now()))),
+            Self::Read(read, page) => {
+                critical(|| broker.router.streams.handle_page(&read, page, &mut broker.turn(clock.now())))
+            }
+            Self::Failed(error) => return Err(error),
+        }
+        Ok(None)
     }
 }
 

@@ -264,7 +264,7 @@ impl Writer {
             (None, true) => Health::Full,
             (None, false) => Health::Ready,
         };
-        if health != self.journal.health() {
+        if health != self.journal.health_of_store() {
             self.journal.set_health(health);
             let (dir, free) = (self.folder.dir().display(), self.space.free);
             match health {

@@ -181,8 +181,10 @@ fn a_quota_holds_for_a_queue_on_another_node() {
         let mut publisher = cluster[1].client(V5, "publisher");
         let codes = Vec::from_iter((0..30).map(|number| publisher.try_publish(Publish::new("t", [number; 1000], 1))));
         let kept = if overflow == "refuse" {
-            assert_eq!(codes, [&[0; 10][..], &[0x97; 20]].concat());
-            0..10
+            // What is on its way when the queue fills is taken too.
+            let taken = codes.partition_point(|&code| code == 0);
+            assert!((10..25).contains(&taken) && codes[taken..].iter().all(|&code| code == 0x97), "{codes:?}");
+            0..taken as u8
         } else {
             cluster[0].log.wait_for_discards("absent", "over_quota", 21);
             21..30

@@ -43,7 +43,7 @@ fn changes_at_all_nodes_at_once_are_all_kept_and_only_one_adds_a_name() {
         }
     });
     let made = |node: &Broker| node.json_lines(&["audit"]).iter().filter(|entry| entry["outcome"] == "done").count();
-    assert_eq!(cluster.iter().map(made).sum::<usize>(), 40);
+    cluster.iter().for_each(|node| assert_eq!(made(node), 40));
     cluster.iter().for_each(|node| assert_eq!(node.json(&["status"])["directory"]["users"], 40));
 }
 

@@ -4,6 +4,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::thread;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use nkeys::KeyPair;
+use serde_json::{Value, json};
+
 use super::*;
 use crate::transports::authority::Authority;
 
@@ -53,6 +58,44 @@ fn a_node_logs_in_over_tls_and_follows_its_password_and_certificate_as_they_chan
     assert_holds(&node.complaint(&[], 1), &["cannot connect to any server of cluster.nats", "certificate"]);
 }
 
+#[test]
+fn a_node_logs_in_with_a_creds_file() {
+    let [operator, system, account, user] =
+        [KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account(), KeyPair::new_user()];
+    let issue = |issuer: &KeyPair, subject: &KeyPair, mut nats: Value| {
+        nats["version"] = 2.into();
+        let claims =
+            json!({ "jti": "id", "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats });
+        let signed = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), claims]
+            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+            .join(".");
+        format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+    };
+    let limits = json!({ "subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "streams": -1 });
+    let accounts =
+        [(&system, json!({ "type": "account" })), (&account, json!({ "type": "account", "limits": limits }))];
+    let preload =
+        accounts.map(|(key, nats)| format!("{}: '{}'", key.public_key(), issue(&operator, key, nats))).join("\n");
+    let (root, system) = (issue(&operator, &operator, json!({ "type": "operator" })), system.public_key());
+    let engine = Engine::single(
+        "",
+        &format!("operator: '{root}'\nsystem_account: {system}\nresolver: MEMORY\nresolver_preload {{\n{preload}\n}}"),
+    );
+    let credentials = |key: &KeyPair| {
+        let token = issue(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
+        let section = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n");
+        section("NATS USER JWT", token) + &section("USER NKEY SEED", key.seed().unwrap())
+    };
+    let mut node = node_on(&engine, "n0", "credentials_file = 'darter.creds'");
+    node.write("darter.creds", credentials(&KeyPair::new_user()));
+    assert_holds(&node.complaint(&[], 1), &["authorization violation", "credentials_file"]);
+    node.write("darter.creds", credentials(&user));
+    node.run();
+    let mut client = node.subscriber(V5, "client", "t", 1);
+    client.publish(Publish::new("t", "", 1));
+    client.expect("t", "", 1);
+}
+
 /// A user with the permissions of `docs/cluster.md` less the lines that hold `without`. The test's own requests are another's.
 fn with_documented_permissions(without: &str) -> Engine {
     let docs = include_str!("../../../docs/cluster.md");
@@ -78,12 +121,12 @@ fn the_documented_permissions_are_enough() {
     subscriber.expect("live", "relayed", 0);
     assert_eq!(first.json(&["status"])["connections"], 2);
 
-    // A bundle behind one that stays is deleted by itself, and then the log is purged.
+    // The inbox is purged, and so is the log behind a snapshot.
     publisher.publish(sized("kept", 1));
-    publisher.publish(sized("taken", 200));
+    publisher.publish(sized("taken", 200).retained());
     second.resume(&taken).expect_all([sized("taken", 200)]);
-    engine.wait_for_state("darter-data", |state| state["bytes"].as_u64() < Some(100_000));
     engine.wait_for_state("darter-log", |state| state["first_seq"].as_u64() > Some(1));
+    first.command(&["backup", "copy"]);
     second.stop(Signal::TERM);
     let mut lines = second.log.lines();
     second.run();
@@ -94,7 +137,7 @@ fn the_documented_permissions_are_enough() {
 
 #[test]
 fn a_missing_permission_is_named() {
-    each(["STREAM.INFO.darter-log", "darter.log.>", "# Answers to requests"], |line| {
+    each(["STREAM.INFO.", "darter.log.>", "# Answers to requests"], |line| {
         let engine = with_documented_permissions(line);
         let complaint = logging_in(&engine, "n0", "patience = '2s'").complaint(&[], 1);
         assert_holds(complaint.lines().last().unwrap(), &["NATS denies this node a subject", "Permissions Violation"]);

@@ -1,13 +1,7 @@
 //! Nodes and NATS servers that die, freeze or are cut off, under numbered load.
 
-use std::net::SocketAddr;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::Duration;
-
+use super::traffic::under_load;
 use super::*;
-use crate::support::load::{self, Load, Tally};
 
 #[test]
 fn nothing_is_lost_or_repeated_when_a_node_is_killed_frozen_or_restarted() {
@@ -21,6 +15,7 @@ fn nothing_is_lost_or_repeated_when_a_node_is_killed_frozen_or_restarted() {
 
         nodes[1].signal(Signal::STOP);
         traffic.spread_over([&nodes[0], &nodes[2]]);
+        nodes[0].log.wait(|line| line.is("a node has left the cluster") && line.field("node") == "n1");
         nodes[1].signal(Signal::CONT);
         nodes[1].log.wait_for_cause("disconnecting all clients, to join the cluster again", "have taken its sessions");
         nodes[1].wait_until_ready_again();
@@ -58,7 +53,7 @@ fn nothing_is_lost_or_repeated_when_a_stream_leader_is_killed_or_frozen() {
         engine.run(leader);
         traffic.goes_on();
 
-        let leader = engine.leader("darter-data");
+        let leader = engine.leader("darter-shard-4");
         engine.signal(leader, Signal::STOP);
         traffic.goes_on();
         traffic.keeps_up();
@@ -137,83 +132,4 @@ fn the_wills_of_a_dead_node_are_published_once_and_its_unacknowledged_jobs_go_to
     );
     watcher.expect_no_more();
     assert_holds(&cluster[1].command(&["why", "client", "clean"]), &["its node, n0, left the cluster"]);
-}
-
-/// The clients of [`under_load`], which find another node whenever they lose one.
-struct Traffic<'a> {
-    tally: &'a Tally,
-    addresses: &'a Mutex<Vec<SocketAddr>>,
-    sockets: &'a Mutex<Vec<std::net::TcpStream>>,
-}
-
-impl Traffic<'_> {
-    /// Waits until messages that are published from now on have been acknowledged.
-    #[track_caller]
-    fn goes_on(&self) {
-        let goal = self.tally.acknowledged() + 300;
-        assert!(self.tally.wait_until(|counts| counts.acknowledged >= goal), "the publishers are stuck");
-    }
-
-    /// Waits until each of the four readers has a few thousand messages that are published from now on.
-    #[track_caller]
-    fn keeps_up(&self) {
-        let goal = 4 * (self.tally.acknowledged() + 4000);
-        assert!(self.tally.wait_until(|counts| counts.delivered() >= goal), "the subscribers are stuck");
-    }
-
-    /// Drops every connection, so that the clients take their sessions to any of these nodes.
-    #[track_caller]
-    fn spread_over<'a>(&self, nodes: impl IntoIterator<Item = &'a Broker>) {
-        *self.addresses.lock().unwrap() = nodes.into_iter().map(Broker::address).collect();
-        self.sever();
-        self.goes_on();
-    }
-
-    fn sever(&self) {
-        self.sockets.lock().unwrap().drain(..).for_each(|socket| drop(socket.shutdown(std::net::Shutdown::Both)));
-    }
-}
-
-impl Drop for Traffic<'_> {
-    fn drop(&mut self) {
-        self.addresses.lock().unwrap().clear();
-        self.sever();
-    }
-}
-
-/// Checks for loss, order and duplicates once `trouble` is over.
-fn under_load(nodes: &mut Vec<Broker>, trouble: impl FnOnce(&mut Vec<Broker>, &Traffic<'_>)) {
-    let (mut load, tally) = (Load::new(&nodes[0]), Tally::default());
-    let (addresses, sockets) = (Mutex::new(Vec::from_iter(nodes.iter().map(Broker::address))), Mutex::default());
-    let roam = |mut turn: usize, connect: &Connect, serve: &mut dyn FnMut(Client)| loop {
-        turn += 1;
-        let known = addresses.lock().unwrap();
-        let Some(address) = known.get(turn % known.len().max(1)) else { return };
-        let socket = std::net::TcpStream::connect(address);
-        sockets
-            .lock()
-            .map(|mut all: std::sync::MutexGuard<'_, Vec<_>>| all.extend(socket.iter().flat_map(|one| one.try_clone())))
-            .unwrap();
-        drop(known);
-        match socket.ok().and_then(|socket| load::connect(socket, connect)) {
-            Some(client) => serve(client),
-            None => thread::sleep(Duration::from_millis(20)),
-        }
-    };
-    let (roam, tally) = (&roam, &tally);
-    thread::scope(|scope| {
-        let traffic = Traffic { tally, addresses: &addresses, sockets: &sockets };
-        for (turn, subscriber) in load.subscribers.iter_mut().enumerate() {
-            scope.spawn(move || roam(turn, &subscriber.connect.clone(), &mut |client| subscriber.run(client, tally)));
-        }
-        for (turn, publisher) in load.publishers.iter_mut().enumerate() {
-            scope.spawn(move || roam(turn, &publisher.connect.clone(), &mut |client| publisher.run(client, tally)));
-        }
-        traffic.goes_on();
-        trouble(nodes, &traffic);
-        traffic.goes_on();
-        tally.total.store(tally.highest.load(Relaxed) + 100, Relaxed);
-        tally.wait_for_all();
-    });
-    tally.check();
 }

@@ -23,10 +23,7 @@ fn a_single_nodes_store_moves_into_a_running_cluster() {
     single.configure(&Engine::shared().table(&cluster.tenancy.0, "n3"));
     assert_holds(&single.complaint(&[], 1), &["holds the store of a single node", "darter store migrate"]);
     assert_eq!(single.json(&["store", "migrate"]), json!({ "sessions": 2, "queued": 25, "retained": 1 }));
-    assert_holds(
-        &single.complaint(&["store", "migrate"], 1),
-        &["has sessions for 2 of the store's client ids already"],
-    );
+    assert_holds(&single.complaint(&["store", "migrate"], 1), &["has been copied into this cluster already"]);
     single.run();
 
     let mut watcher = single.subscriber(V5, "watcher", "+", 1);
@@ -61,4 +58,25 @@ fn the_newer_of_two_retained_values_stays() {
     for (topic, value) in [("a", "newer"), ("b", "newer"), ("c", "only")] {
         watcher.expect(topic, value, 1);
     }
+}
+
+#[test]
+fn a_store_that_is_used_again_no_longer_counts_as_copied() {
+    let (tenancy, mut single) = (Tenancy::new(), Broker::start());
+    offline_session(&single, "device");
+    single.stop(Signal::TERM);
+    let as_node = Engine::shared().table(&tenancy.0, "n0");
+    single.configure(&as_node);
+    single.command(&["store", "migrate"]);
+
+    single.configure("");
+    single.run();
+    single.log.wait(|line| line.field("message").starts_with("this store has been copied into a cluster"));
+    single.stop(Signal::TERM);
+    single.configure(&as_node);
+    assert_holds(&single.complaint(&[], 1), &["holds the store of a single node"]);
+    assert_holds(
+        &single.complaint(&["store", "migrate"], 1),
+        &["has sessions for 1 of the store's client ids already"],
+    );
 }

@@ -2,17 +2,23 @@
 //! which `tests/run` runs again with their clients spread over three nodes.
 
 mod accounts;
+mod backup;
 mod capacity;
 mod delivery;
 mod directory;
 mod engine;
 mod failures;
+mod features;
+mod growth;
 mod links;
 mod migration;
 mod operating;
 mod payload;
+mod random_faults;
 mod restarts;
 mod streams;
+mod traffic;
+mod upgrade;
 mod waiting;
 
 use crate::support::*;
@@ -33,8 +39,7 @@ impl Cluster {
 
     /// How many bytes the engine holds for it.
     fn stored(&self) -> u64 {
-        let info = |stream| Engine::shared().ask(&format!("STREAM.INFO.{}-{stream}", self.tenancy.0));
-        ["log", "data"].map(|stream| info(stream)["state"]["bytes"].as_u64().unwrap()).iter().sum()
+        Engine::shared().stored(&self.tenancy.0)
     }
 }
 
@@ -74,6 +79,11 @@ fn offline_session(node: &Broker, name: &str) -> Connect {
     client.subscribe(name, 1);
     client.disconnect();
     connect
+}
+
+/// How many sessions each node has, in the order of their names.
+fn sessions_by_node(status: &serde_json::Value) -> Vec<u64> {
+    status["cluster"]["nodes"].as_array().unwrap().iter().map(|node| node["sessions"].as_u64().unwrap_or(0)).collect()
 }
 
 /// A message at QoS 1 of so many KiB.

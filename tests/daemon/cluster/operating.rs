@@ -21,6 +21,9 @@ fn commands_on_one_node_cover_the_others() {
     );
     assert_holds(&cluster[0].command(&["status"]), &["asked at n0", "n2: "]);
     assert_holds(&cluster[0].http("metrics", &[]).1, &["darter_cluster_nodes 3\n", "darter_connections 2\n"]);
+    for node in &cluster.nodes {
+        node.json_when(&["status"], |_| node.http("metrics", &[]).1.contains("darter_subscriptions 1\n"));
+    }
     assert_eq!(cluster[0].json(&["retained"])[0]["payload"], "value");
     assert_eq!(
         cluster[0].json(&["why", "topic", "t/1"])["recipients"],

@@ -15,7 +15,7 @@ fn everything_is_cut_to_fit_an_account_of_256_kb() {
     let (mut subscriber, mut publisher) = (second.subscriber(V5, "subscriber", "#", 1), first.client(V5, "publisher"));
     assert!(publisher.connack.properties.contains(&MaximumPacketSize(128 << 10)));
 
-    // Frames, and then bundles and commits, which hold retained messages.
+    // Frames, and then commits, envelopes and the log, which holds retained messages.
     let messages = |qos| (0..8).map(move |index| Publish { qos, ..sized(&format!("t/{index}"), 127) });
     publisher.publish_all(messages(0));
     subscriber.expect_all(messages(0));
@@ -45,7 +45,7 @@ fn a_limit_of_64_kb_is_refused_by_name() {
 #[test]
 fn a_server_that_returns_with_less_loses_nothing_that_was_acknowledged() {
     let engine = Engine::single("", "max_payload: 4MB");
-    let mut node = started(node_on(&engine, "n0", ""));
+    let node = started(node_on(&engine, "n0", ""));
     let [device, heir] = ["device", "heir"].map(|name| offline_session(&node, name));
     let will =
         (0..6).fold(Publish::new("heir", "", 1), |will, _| will.with(UserProperty("k".into(), "v".repeat(60_000))));
@@ -59,17 +59,8 @@ fn a_server_that_returns_with_less_loses_nothing_that_was_acknowledged() {
     publisher.publish(sized("device", 1));
     assert!(node.client(V5, "new").connack.properties.contains(&MaximumPacketSize(128 << 10)));
 
-    publisher.send(&sized("device", 2048).id(9));
-    node.log.wait_for_cause("disconnecting all clients, to join the cluster again", "max_payload");
-    while let Some(packet) = publisher.packet_or_end() {
-        assert!(matches!(packet, Packet::Disconnect { .. }), "{packet:?}");
-    }
-    node.wait_until_ready_again();
-    let mut client = node.resume(&device);
-    client.expect_all([sized("device", 2048), sized("device", 1)]);
-    client.expect_no_more();
-
-    node.log.wait(|line| line.is("discarding a Will"));
-    node.resume(&heir).expect_no_more();
-    node.log.wait(|line| line.is("messages discarded") && line.field("client") == "heir");
+    publisher.publish(sized("device", 2048));
+    publisher.hang_up();
+    node.resume(&device).expect_all([sized("device", 2048), sized("device", 1), sized("device", 2048)]);
+    node.resume(&heir).expect("heir", "", 1);
 }

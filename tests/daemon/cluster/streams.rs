@@ -6,10 +6,13 @@ use super::*;
 
 /// Creates one stream of a cluster, with the server's defaults where the cluster needs nothing else, and with `settings`.
 pub fn create(engine: &Engine, cluster: &str, role: &str, settings: &Value) {
-    let (name, subjects) = (format!("{cluster}-{role}"), format!("{cluster}.{role}.>"));
+    let (name, subjects) = (format!("{cluster}-{}", role.replace('.', "-")), format!("{cluster}.{role}.>"));
     let mut config = json!({ "name": name, "subjects": [subjects] });
     if role == "log" {
         config["republish"] = json!({ "src": subjects, "dest": format!("{cluster}.news.>") });
+    } else if role != "data" {
+        config["republish"] =
+            json!({ "src": format!("{cluster}.{role}.inbox.>"), "dest": format!("{cluster}.inbox.>") });
     }
     config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
     // A stream can only be sealed once it exists.
@@ -34,7 +37,7 @@ fn an_unsafe_stream_is_refused_with_the_setting_and_its_fix() {
         ("data", json!({ "retention": "interest" }), "set retention to limits"),
         ("log", json!({ "storage": "memory" }), "set storage to file"),
         ("log", json!({ "deny_purge": true }), "leave deny_purge off"),
-        ("data", json!({ "deny_delete": true }), "leave deny_delete off"),
+        ("shard.0", json!({ "republish": null }), "set republish from darter.shard.0.inbox.> to darter.inbox.>"),
         ("data", json!({ "sealed": true }), "leave sealed off"),
         ("data", json!({ "no_ack": true }), "turn no_ack off"),
         ("log", json!({ "first_seq": 100 }), "leave first_seq out"),
@@ -51,10 +54,11 @@ fn an_unsafe_stream_is_refused_with_the_setting_and_its_fix() {
     let node = node_on(&engine, "n0", "");
     for (role, settings, fix) in cases {
         create(&engine, "darter", role, &settings);
-        assert_holds(&node.complaint(&[], 1), &[&format!("the stream darter-{role} is not safe"), fix]);
-        for role in ["log", "data"] {
-            engine.ask(&format!("STREAM.DELETE.darter-{role}"));
-        }
+        assert_holds(
+            &node.complaint(&[], 1),
+            &[&format!("the stream darter-{} is not safe", role.replace('.', "-")), fix],
+        );
+        engine.streams("darter").iter().for_each(|stream| _ = engine.ask(&format!("STREAM.DELETE.{stream}")));
     }
 }
 
@@ -62,15 +66,15 @@ fn an_unsafe_stream_is_refused_with_the_setting_and_its_fix() {
 fn safe_streams_are_used_as_they_are() {
     let of_first_release = json!({ "storage": "file", "retention": "limits", "discard": "new", "allow_direct": true });
     let limited = json!({ "discard": "new", "max_bytes": 64 << 20, "max_msgs": 100_000, "max_msg_size": 512 << 10 });
-    each([(of_first_release, 1024), (json!({}), 1024), (limited, 512)], |(settings, kib)| {
+    each([of_first_release, json!({}), limited], |settings| {
         let engine = Engine::single("", "");
-        for role in ["log", "data"] {
+        for role in ["log", "data", "shard.0", "shard.4", "shard.5"] {
             create(&engine, "darter", role, &settings);
         }
         let [first, second] = ["n0", "n1"].map(|name| started(node_on(&engine, name, "")));
         let (mut subscriber, mut publisher) = (second.subscriber(V5, "subscriber", "t", 1), first.client(V5, "p"));
-        assert!(publisher.connack.properties.contains(&MaximumPacketSize((kib - 128) << 10)));
-        publisher.publish(sized("t", 300));
-        subscriber.expect_all([sized("t", 300)]);
+        assert!(publisher.connack.properties.contains(&MaximumPacketSize((1024 - 128) << 10)));
+        publisher.publish(sized("t", 600));
+        subscriber.expect_all([sized("t", 600)]);
     });
 }

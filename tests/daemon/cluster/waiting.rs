@@ -3,19 +3,20 @@
 use super::*;
 
 #[test]
-fn a_suback_that_waits_for_a_silent_node_holds_up_no_other_answer() {
+fn a_silent_node_holds_up_no_suback_and_misses_no_subscription_when_it_wakes() {
     let cluster = Cluster::with("node_timeout = '1h'\n");
-    cluster[0].client(V5, "publisher").publish(Publish::new("a", "kept", 1).retained());
-    let mut client = cluster[0].client(V5, "c");
+    let (mut client, mut publisher) = (cluster[0].client(V5, "c"), cluster[2].client(V5, "publisher"));
+    publisher.publish(Publish::new("a", "kept", 1).retained());
     cluster[2].signal(Signal::STOP);
     client.write(&spell(V5, "82 0001 () 'a' 01"));
     client.write(&spell(V5, "82 0002 () 'b' 01"));
     client.ping();
-    assert_eq!(client.try_publish(Publish::new("other", "", 1).id(3)), 0x10);
-
-    cluster[2].signal(Signal::CONT);
-    assert_eq!([client.next_packet(), client.next_packet()], [1, 2].map(|id| Packet::SubAck(id, vec![1])));
+    assert_eq!([client.next_reply(), client.next_reply()], [1, 2].map(|id| Packet::SubAck(id, vec![1])));
     client.expect("a", "kept", 1);
+    cluster[1].resume(&offline_session(&cluster[0], "mover"));
+    publisher.send(&Publish::new("b", "at once", 1).id(9));
+    cluster[2].signal(Signal::CONT);
+    client.expect("b", "at once", 1);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn every_route_declares_its_role_and_admits_just_that_and_those_above() {
     let tokens = roles.map(|role| add_token(&broker, role, role));
     let description = call(&broker, "GET", "openapi.json", Value::Null).1;
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 49);
+    assert_eq!(paths.len(), 50);
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
             let (method, declared) = (method.to_uppercase(), operation["security"][0]["token"][0].as_str());

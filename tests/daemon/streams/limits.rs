@@ -147,8 +147,6 @@ fn a_reload_adds_changes_and_removes_streams_and_a_typo_deletes_nothing() {
 fn check_refuses_streams_that_cannot_work() {
     let broker = Broker::prepare("");
     for (config, cause) in [
-        (format!("cluster.nats = ['nats://127.0.0.1:1']\n{METERS}"), "does not work in a cluster"),
-        ("cluster.nats = ['nats://127.0.0.1:1']\n[dead_letters]".into(), "does not work in a cluster"),
         (format!("storage.durability = 'memory'\n{METERS}"), "stream needs a disk"),
         (METERS.repeat(2), "a name that no other stream has"),
         (METERS.replace("'meters'", "'dead-letters'"), "not dead-letters"),

@@ -111,6 +111,18 @@ impl Engine {
         self.ask_with(request, "")
     }
 
+    /// The names of a cluster's streams.
+    pub fn streams(&self, cluster: &str) -> Vec<String> {
+        let names: Vec<String> = serde_json::from_value(self.ask("STREAM.NAMES")["streams"].take()).unwrap_or_default();
+        names.into_iter().filter(|name| name.starts_with(&format!("{cluster}-"))).collect()
+    }
+
+    /// The bytes in all of them.
+    pub fn stored(&self, cluster: &str) -> u64 {
+        let size = |stream| self.ask(&format!("STREAM.INFO.{stream}"))["state"]["bytes"].as_u64().unwrap_or(0);
+        self.streams(cluster).iter().map(size).sum()
+    }
+
     /// Waits until the `state` of a stream satisfies `wanted`.
     #[track_caller]
     pub fn wait_for_state(&self, stream: &str, wanted: impl Fn(&Value) -> bool) {
@@ -122,11 +134,17 @@ impl Engine {
     }
 
     pub fn ask_with(&self, request: &str, body: &str) -> Value {
+        self.publish(&format!("$JS.API.{request}"), body.as_bytes())
+    }
+
+    /// Gives the answer.
+    pub fn publish(&self, subject: &str, body: &[u8]) -> Value {
         let mut socket = self.addresses.iter().find_map(|address| TcpStream::connect(address).ok()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let inbox = format!("answer.{}", fastrand::u64(..));
-        let publish = format!("PUB $JS.API.{request} {inbox} {}\r\n{body}\r\n", body.len());
-        write!(socket, "CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\n{publish}").unwrap();
+        let head =
+            format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\nPUB {subject} {inbox} {}\r\n", body.len());
+        socket.write_all(&[head.as_bytes(), body, b"\r\n"].concat()).unwrap();
         let answer =
             BufReader::new(socket).lines().map_while(Result::ok).skip_while(|line| !line.starts_with("MSG")).nth(1);
         answer.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_default()
@@ -163,9 +181,10 @@ impl Tenancy {
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        ["log", "data", "room"]
+        Engine::shared()
+            .streams(&self.0)
             .iter()
-            .for_each(|stream| drop(Engine::shared().ask(&format!("STREAM.DELETE.{}-{stream}", self.0))));
+            .for_each(|stream| drop(Engine::shared().ask(&format!("STREAM.DELETE.{stream}"))));
     }
 }
 

@@ -21,6 +21,9 @@ struct State {
     frozen_before: u32,
     /// Nor does the target's side of those that began before this era.
     muted_before: u32,
+    /// Nor does the other side of those that began before this one.
+    deaf_before: u32,
+    latency: Duration,
     /// Bytes a second each way, for all connections together.
     rate: Option<u32>,
     /// For each way, when it has carried what it has taken so far.
@@ -44,7 +47,10 @@ impl Link {
                     let passes = move |bytes| {
                         let mut state = shared.lock().unwrap();
                         state.carried += bytes;
-                        let (delay, is_muted) = (state.occupy(way, bytes), way == 1 && era < state.muted_before);
+                        // A full read has waited behind the one before.
+                        let latency = if bytes < BUFFER { state.latency } else { Duration::ZERO };
+                        let (delay, is_muted) =
+                            (state.occupy(way, bytes) + latency, era < [state.deaf_before, state.muted_before][way]);
                         let passes = era >= state.frozen_before && !is_muted;
                         drop(state);
                         thread::sleep(delay);
@@ -88,6 +94,23 @@ impl Link {
         state.muted_before = state.era;
     }
 
+    /// Like [`Self::freeze`], but only for what is sent to the target.
+    pub fn deafen(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.era += 1;
+        state.deaf_before = state.era;
+    }
+
+    /// Holds up each read, either way.
+    pub fn delay(&self, latency: Duration) {
+        self.state.lock().unwrap().latency = latency;
+    }
+
+    /// Turns new connections away, and leaves the open ones as they are.
+    pub fn refuse(&self) {
+        self.state.lock().unwrap().target = None;
+    }
+
     pub fn limit(&self, bytes_per_second: u32) {
         self.state.lock().unwrap().rate = Some(bytes_per_second);
     }
@@ -110,7 +133,7 @@ impl Drop for Link {
 }
 
 fn carry(mut from: TcpStream, mut to: TcpStream, passes: impl Fn(usize) -> bool) {
-    let mut buffer = [0; 16 * 1024];
+    let mut buffer = [0; BUFFER];
     to.set_nodelay(true).ok();
     while let Ok(count @ 1..) = from.read(&mut buffer)
         && (!passes(count) || to.write_all(&buffer[..count]).is_ok())
@@ -119,3 +142,5 @@ fn carry(mut from: TcpStream, mut to: TcpStream, passes: impl Fn(usize) -> bool)
         to.shutdown(Shutdown::Write).ok();
     }
 }
+
+const BUFFER: usize = 16 * 1024;

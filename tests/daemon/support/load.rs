@@ -38,7 +38,7 @@ pub struct Publisher {
 
 impl Publisher {
     fn new((version, qos): (Version, u8)) -> Self {
-        let connect = Connect::persistent(version, &format!("{version:?}/{qos}"));
+        let connect = Connect::never_expiring(version, &format!("{version:?}/{qos}"));
         Self { connect, qos, next: 0, open: VecDeque::new() }
     }
 
@@ -47,7 +47,12 @@ impl Publisher {
             if *received { client.send_ack(PubRel, publish.id) } else { client.send(&publish.clone().dup()) }
         }
         loop {
+            if self.open.is_empty() && !tally.wait_until(|counts| self.next < counts.end_of(&self.connect.id)) {
+                return;
+            }
+            let end = tally.counts.lock().unwrap().end_of(&self.connect.id);
             while self.open.len() < WINDOW
+                && self.next < end
                 && tally.total.load(Relaxed).checked_sub(1).is_none_or(|last| self.next <= last)
             {
                 // Identifiers are used again as soon as they are free.
@@ -83,7 +88,7 @@ pub struct Subscriber {
 
 impl Subscriber {
     fn new(broker: &Broker, version: Version, id: &str, filter: &str) -> Self {
-        let connect = Connect::persistent(version, id).with(ReceiveMaximum(50));
+        let connect = Connect::never_expiring(version, id).with(ReceiveMaximum(50));
         let mut client = broker.connect(&connect);
         client.subscribe(filter, 2);
         client.disconnect();
@@ -124,6 +129,8 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Counts {
     pub acknowledged: usize,
+    /// How many messages each publisher may be ahead of its slowest reader.
+    max_lead: Option<usize>,
     /// By reader and topic.
     streams: BTreeMap<(String, String), Stream>,
 }
@@ -140,6 +147,12 @@ impl Counts {
     pub fn delivered(&self) -> usize {
         self.streams.values().map(|stream| stream.seen.len()).sum()
     }
+
+    /// The number of the first message that may not be published to the topic yet.
+    fn end_of(&self, topic: &str) -> usize {
+        let seen = |reader: &str| self.streams.get(&(reader.into(), topic.into())).map_or(0, |it| it.seen.len());
+        self.max_lead.map_or(usize::MAX, |lead| READERS.map(seen).into_iter().min().unwrap() + lead)
+    }
 }
 
 impl Stream {
@@ -151,7 +164,11 @@ impl Stream {
 impl Tally {
     fn update(&self, change: impl FnOnce(&mut Counts)) {
         change(&mut self.counts.lock().unwrap());
-        self.changed.notify_one();
+        self.changed.notify_all();
+    }
+
+    pub fn limit_lead(&self, max_lead: Option<usize>) {
+        self.update(|counts| counts.max_lead = max_lead);
     }
 
     pub fn acknowledged(&self) -> usize {
@@ -227,6 +244,8 @@ impl Write for Severable {
 
 const SUBSCRIBERS: [(Version, &str, &str); 5] =
     [(V311, "a", "+/+"), (V5, "b", "+/+"), (V5, "c", "+/+"), (V311, "d", "$share/g/+/+"), (V5, "e", "$share/g/+/+")];
+
+const READERS: [&str; 4] = ["a", "b", "c", "group"];
 
 const WINDOW: usize = 32;
 const PATIENCE: Duration = Duration::from_secs(60);

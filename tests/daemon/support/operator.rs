@@ -53,7 +53,7 @@ impl Broker {
 
     /// Asks again and again until the answer is the one that is `wanted`.
     #[track_caller]
-    pub fn json_when(&self, arguments: &[&str], wanted: impl Fn(&Value) -> bool) -> Value {
+    pub fn json_when(&self, arguments: &[&str], mut wanted: impl FnMut(&Value) -> bool) -> Value {
         let start = Instant::now();
         loop {
             let answer = self.json(arguments);

@@ -33,7 +33,7 @@ await press("Disconnect ..");
 await answer("Disconnect");
 await see("an operator disconnected the client");
 await visit("Events");
-await see("Only those of the node n0.");
+await row(/ n1 \.\. .*an operator/).first().waitFor();
 
 process.kill(brokers[2].pid, "SIGSTOP");
 await open("overview");

@@ -79,6 +79,8 @@ pub enum Action {
     Reload(Acl),
     /// The node with this index ends, and is down for so many milliseconds. Those of a cluster are back at once.
     Restart(usize, Ending, u64),
+    /// The node of a cluster begins to hand over its offline sessions and its other partitions, or stops.
+    Drain(usize, bool),
     /// Everything runs until nothing is left to do, and then nothing may be owed to a connected client.
     Settle,
     /// A minute goes by, second by second. Then nothing that had expired may be left, and a store that has little to

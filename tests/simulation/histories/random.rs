@@ -35,6 +35,7 @@ enum Kind {
     Pass,
     Reload,
     Restart,
+    Drain,
     Settle,
     Wait,
 }
@@ -65,7 +66,7 @@ fn settings(rng: &mut Rng, broker: Broker) -> Settings {
         Broker::Single if rng.u8(..8) == 0 => Backing::Memory,
         Broker::Single => Backing::Disk,
         Broker::SmallStore => pick(rng, &[Backing::SmallDisk, Backing::SmallMaxSize]),
-        Broker::Cluster => Backing::Cluster(rng.usize(2..=3)),
+        Broker::Cluster => Backing::Cluster(rng.usize(2..=4)),
     };
     // A small quota would keep a small store from filling.
     let has_quota = rng.u8(..10) < if broker == Broker::SmallStore { 1 } else { 4 };
@@ -75,7 +76,7 @@ fn settings(rng: &mut Rng, broker: Broker) -> Settings {
         is_short_of_memory: rng.u8(..4) == 0,
         overflow: has_quota.then(|| pick(rng, &["drop-oldest", "refuse"])),
         has_tokens: rng.u8(..5) == 0,
-        has_streams: backing == Backing::Disk && rng.clone().u8(..4) == 0,
+        has_streams: matches!(backing, Backing::Disk | Backing::Cluster(_)) && rng.clone().u8(..4) == 0,
     }
 }
 
@@ -87,6 +88,7 @@ fn outline(rng: &mut Rng, broker: Broker) -> Vec<(usize, Kind)> {
     kinds.extend(some(rng, &[Reconnect, Disconnect, DropLink, DropLink, Unsubscribe, Deafen, Deafen, Freeze, Recover]));
     kinds.extend(some(rng, &[Pass, Pass, Reload, Restart, Settle]));
     kinds.extend((rng.u8(..4) == 0).then_some(Wait));
+    kinds.extend((broker == Broker::Cluster && rng.bool()).then_some(Drain));
     let (mut outline, mut is_online) = (Vec::from_iter(rng.bool().then_some((0, Reload))), [false; NAMES.len()]);
     // The last clients subscribe at the start and then are away for long, so that queues build up.
     let (present, length) = (if rng.bool() { rng.usize(1..clients) } else { clients }, rng.usize(10..80));
@@ -166,6 +168,7 @@ impl Chooser {
                 let ending = self.pick(&[Ending::Shutdown, Ending::Kill, Ending::PowerCut, Ending::PowerCut]);
                 Action::Restart(self.node(), ending, self.pick(&[0, 0, 1000, 4000]))
             }
+            Kind::Drain => Action::Drain(self.node(), self.rng.bool()),
             Kind::Settle => Action::Settle,
             Kind::Wait => Action::Wait,
         }

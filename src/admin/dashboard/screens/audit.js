@@ -3,7 +3,6 @@
 import { localTime } from "../format.js";
 import { latestLines, searchBox, searchText, timeRange } from "../lists.js";
 import { badge, card, heading, hint, name, prose, several, table, time, toolbar } from "../parts.js";
-import { ofThisNode } from "./events.js";
 
 /** @import { AuditEntry } from "../answers.js" */
 
@@ -11,7 +10,7 @@ export function auditTrail() {
   const { controls, query } = timeRange("7d");
   const detail = (/** @type {[string, unknown]} */ [key, value]) =>
     (typeof value === "string" ? name(`${key}=${/^\d{4}-.*Z$/.test(value) && Date.parse(value) ? localTime(value) : value}`) : name(`${key}=${JSON.stringify(value)}`));
-  return [heading("Audit trail"), ofThisNode(), card(null,
+  return [heading("Audit trail"), card(null,
     toolbar(searchBox("Who, action or detail"), controls),
     latestLines("audit", { ...query, search: searchText() }, (/** @type {AuditEntry[]} */ entries) =>
       table(entries, ({ at, who, action }) => [at, who, action], {

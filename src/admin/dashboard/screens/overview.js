@@ -73,12 +73,20 @@ function recent(seconds, fields) {
 
 /** @param {Node[]} all */
 function nodes(all) {
+  /** @param {"connections" | "sessions"} field */
+  const share = (field) => (/** @type {Node} */ node) => {
+    const [own, total] = [node[field], all.reduce((sum, other) => sum + (other[field] ?? 0), 0)];
+    return own === null ? "–" : `${count(own)} (${Math.round((100 * own) / Math.max(total, 1))}%)`;
+  };
   return card("Nodes", table(all, (node) => node.name, {
     Node: (node) => name(node.name),
-    State: ({ uptime_seconds }) => (uptime_seconds === null ? badge("does not answer", "bad") : badge(`up ${span(uptime_seconds)}`, "good")),
+    State: ({ uptime_seconds, draining }) => (uptime_seconds === null ? badge("does not answer", "bad")
+      : badge(draining ? "draining" : `up ${span(uptime_seconds)}`, draining ? "bad" : "good")),
     Version: (node) => node.version ?? "–",
-    Clients: ({ connections }) => (connections === null ? "–" : count(connections)),
-    Sessions: ({ sessions }) => (sessions === null ? "–" : count(sessions)),
+    Clients: share("connections"),
+    Sessions: share("sessions"),
+    Waiting: ({ waiting_messages }) => (waiting_messages === null ? "–" : count(waiting_messages)),
+    Memory: ({ resident_bytes }) => (resident_bytes === null ? "–" : size(resident_bytes)),
   }, ""));
 }
 

@@ -8,7 +8,7 @@ use serde::de::value::Error;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::broker::journal::{ClusterOp, RepeatGuard, Request, WillRef};
+use crate::broker::journal::{ClusterRecord, RepeatGuard, Request, WillRef};
 use crate::broker::recovered::StoredExchange;
 use crate::mqtt::{PacketId, SubscriptionOptions};
 use crate::storage::local::checkpoint::Item;
@@ -99,9 +99,11 @@ fn the_fixtures_hold_every_kind_of_file_record_step_and_item() {
         });
     }
     assert_eq!(files, (0..=7).collect());
-    // Only a cluster has these, and its own fixtures hold them.
-    assert!(steps.insert(kind(&Step::Declined { lsn: Lsn(0), readers: None })));
-    assert!(records.insert(kind(&Record::ClusterOp(ClusterOp::Check))));
+    // Only a cluster has these.
+    let (qos, received) = (QoS::AtLeastOnce, Timestamp(0));
+    let message = MessageRef { qos, retain: false, received, expiry: None, topic: b"t", properties: &[], payload: &[] };
+    assert!(steps.insert(kind(&Step::Held { options: DeliveryOptions::default(), message })));
+    assert!(records.insert(kind(&Record::Cluster(ClusterRecord::Check))));
     assert_eq!(records, kinds::<Record<'_>>());
     assert_eq!(steps, kinds::<Step<'_>>());
     assert_eq!(receipts, kinds::<RepeatGuard>());

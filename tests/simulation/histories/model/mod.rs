@@ -60,7 +60,7 @@ struct Session {
     replayable: BTreeSet<usize>,
     replays_due: Vec<(&'static str, Debt)>,
     /// The last message that it has been sent, for each publisher, at QoS 0 and above.
-    latest: BTreeMap<(usize, bool), usize>,
+    latest: BTreeMap<(usize, bool, bool), usize>,
 }
 
 struct Link {
@@ -118,6 +118,11 @@ impl Model {
         token.unwrap_or(if self.settings.has_tokens { Acl::Token("") } else { self.acl })
     }
 
+    /// Whether the login would go on with a session that outlasts its connections.
+    pub fn resumes(&self, client: usize, login: Login) -> bool {
+        !login.clean_start && self.sessions.get(&client).is_some_and(|session| session.expiry > 0)
+    }
+
     /// Returns Session Present.
     pub fn connect(&mut self, client: usize, id: u64, login: Login, will: Option<usize>) -> bool {
         if login.clean_start {
@@ -146,9 +151,11 @@ impl Model {
     }
 
     fn go_offline(&mut self, client: usize) {
-        let (now, session) = (self.now, self.session(client));
+        let (is_cluster, now, session) = (self.settings.is_cluster(), self.now, self.session(client));
         (session.link, session.offline_since) = (None, now);
-        session.debts.retain(|debt| debt.terms.qos > 0 || debt.is_vague);
+        // In a cluster, it may still be on its way.
+        session.debts.iter_mut().for_each(|debt| debt.is_optional |= is_cluster && debt.terms.qos == 0);
+        session.debts.retain(|debt| debt.terms.qos > 0 || debt.is_vague || is_cluster);
         session.replays_due.retain(|(_, debt)| debt.terms.qos > 0);
     }
 
@@ -217,13 +224,14 @@ impl Model {
     fn route(&mut self, serial: usize) {
         let Message { draft, is_allowed, is_resent, .. } = self.messages[serial];
         for (owner, terms) in self.recipients(serial) {
+            let is_online = owner.is_some_and(|client| self.sessions[&client].link.is_some());
             let debts = if let Some(client) = owner { &mut self.session(client).debts } else { &mut self.group };
             match debts.iter_mut().find(|debt| debt.serial == serial) {
                 Some(debt) => {
                     debt.may_repeat |= debt.terms.qos.min(terms.qos) < 2 || (owner.is_none() && debt.excuses != 0)
                 }
                 None => {
-                    let is_optional = is_resent || (owner.is_none() && terms.qos == 0);
+                    let is_optional = is_resent || (!is_online && terms.qos == 0);
                     debts.push(Debt { serial, terms, is_optional, is_vague: is_resent, ..Debt::default() });
                 }
             }
@@ -243,7 +251,7 @@ impl Model {
     /// `None` is the group.
     fn recipients(&self, serial: usize) -> BTreeMap<Option<usize>, Terms> {
         let Message { publisher, draft, is_allowed, .. } = self.messages[serial];
-        let mut recipients = BTreeMap::<_, Terms>::new();
+        let (mut recipients, may_be_late) = (BTreeMap::<_, Terms>::new(), self.settings.is_cluster() && draft.qos > 0);
         for (&client, session) in self.sessions.iter().filter(|_| is_allowed) {
             for (&filter, &(options, id)) in &session.subscriptions {
                 if filter == GROUP && draft.topic.starts_with("jobs/") {
@@ -258,8 +266,9 @@ impl Model {
                 }
             }
         }
-        recipients
-            .retain(|owner, terms| terms.qos > 0 || owner.is_none_or(|client| self.sessions[&client].link.is_some()));
+        recipients.retain(|owner, terms| {
+            terms.qos > 0 || may_be_late || owner.is_none_or(|client| self.sessions[&client].link.is_some())
+        });
         recipients
     }
 
@@ -380,7 +389,13 @@ impl Model {
 
     /// Returns its Will, which is due.
     fn end(&mut self, client: usize) -> Option<usize> {
-        let session = self.sessions.remove(&client)?;
+        let mut session = self.sessions.remove(&client)?;
+        // In a cluster, the client's last messages may be on their way, and then find no session.
+        for debt in session.debts.iter_mut().chain(&mut self.group).filter(|_| self.settings.is_cluster()) {
+            let is_last_member = !self.sessions.values().any(|other| other.subscriptions.contains_key(GROUP));
+            let is_job = self.messages[debt.serial].draft.topic.starts_with("jobs/");
+            debt.is_optional |= self.messages[debt.serial].publisher == client && (!is_job || is_last_member);
+        }
         for debt in session.debts {
             let debt = Debt { excuses: debt.excuses | SESSION_ENDED, ..debt };
             self.books.close(NAMES[client], &debt, self.messages[debt.serial].is_promised);

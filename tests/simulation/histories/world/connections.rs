@@ -54,6 +54,10 @@ impl World {
         let (mut newcomer, will) =
             (Device::new(client), login.will.map(|(draft, _)| self.model.compose(client, draft)));
         newcomer.connect(login, will, self.settings);
+        if let Some(member) = self.nodes[login.node].member() {
+            // A node that is being drained admits nobody.
+            member.set_draining(false);
+        }
         self.nodes[login.node].accept(NEWCOMER);
         for round in 0.. {
             assert!(round < 10_000, "{} is not given its session", NAMES[client]);

@@ -95,8 +95,17 @@ impl World {
                 self.agree()
             }
             Action::Publish(..) => {}
-            // QoS 0 that is on its way to another node could reach a later connection than the one that it is owed to.
-            _ => self.relay(),
+            // The other messages are matched when their partitions read them. That may race with a move or a death.
+            Action::Connect(client, login) | Action::Reconnect(client, _, login)
+                if self.model.resumes(client, login) =>
+            {
+                self.relay()
+            }
+            Action::Restart(..) | Action::Drain(..) | Action::Deafen(_) | Action::Freeze(_) | Action::Recover(_) => {
+                self.relay()
+            }
+            Action::Subscribe(..) | Action::Unsubscribe(..) => self.send(),
+            _ => self.agree(),
         }
         match action {
             Action::Connect(client, login) => _ = self.connect(client, login),
@@ -136,6 +145,9 @@ impl World {
                 self.reload(false);
             }
             Action::Restart(node, ending, downtime) => self.restart(node, ending, downtime),
+            Action::Drain(node, is_draining) => {
+                _ = self.nodes[node].member().map(|member| member.set_draining(is_draining))
+            }
             Action::Settle => self.settle(),
             Action::Wait => self.wait(),
             _ => {}
@@ -243,6 +255,7 @@ impl World {
 
     /// Everybody returns for what is owed, and leaves for good. Then the broker must hold nothing.
     fn wind_up(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.act(Action::Drain(node, false)));
         for client in 0..NAMES.len() {
             self.act(Action::Connect(client, Login { node: client % self.nodes.len(), ..Login::PLAIN }));
         }

@@ -15,14 +15,28 @@ enum Task {
     Manage,
     Follow,
     Relay,
+    Send,
+    Receive,
+    Report,
 }
 
 /// A single node's manager runs as soon as it has work, so it is not among them.
 const OF_SINGLE_NODE: &[Task] = &[Task::Write, Task::Fetch, Task::Maintain, Task::Dispatch];
-const OF_CLUSTER: &[Task] = &[Task::Write, Task::Follow, Task::Manage, Task::Relay, Task::Fetch, Task::Dispatch];
+const OF_CLUSTER: &[Task] = &[
+    Task::Write,
+    Task::Dispatch,
+    Task::Send,
+    Task::Follow,
+    Task::Report,
+    Task::Receive,
+    Task::Manage,
+    Task::Relay,
+    Task::Fetch,
+    Task::Maintain,
+];
 
 /// Those by which the nodes of a cluster hear of each other.
-const SHARING: &[Task] = OF_CLUSTER.split_at(4).0;
+const SHARING: &[Task] = OF_CLUSTER.split_at(9).0;
 
 impl World {
     pub(super) fn run_until(&mut self, is_done: impl Fn(&mut Self) -> bool) {
@@ -67,10 +81,17 @@ impl World {
         self.exhaust(&SHARING[1..]);
     }
 
-    /// Runs a cluster until no QoS 0 message is between its nodes.
+    /// Runs a cluster until no QoS 0 message is between its nodes. One could reach a later connection than it is owed to.
     pub(super) fn relay(&mut self) {
         if self.settings.is_cluster() {
             self.exhaust(&[Task::Relay]);
+        }
+    }
+
+    /// Runs a cluster until all that has been published could be acknowledged. The inboxes are not read.
+    pub(super) fn send(&mut self) {
+        if self.settings.is_cluster() {
+            self.exhaust(&[Task::Write, Task::Dispatch, Task::Send, Task::Follow, Task::Relay]);
         }
     }
 
@@ -115,6 +136,9 @@ impl World {
             Task::Manage => Ok(node.manage()),
             Task::Follow => Ok(node.member().unwrap().follow()),
             Task::Relay => Ok(node.member().unwrap().relay()),
+            Task::Send => Ok(node.member().unwrap().send()),
+            Task::Receive => Ok(node.member().unwrap().receive()),
+            Task::Report => Ok(node.member().unwrap().report()),
         }
     }
 
