@@ -9,8 +9,6 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::pbkdf2;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::{Pid, Signal, kill_process};
 use rustls::ClientConfig;
 use tempfile::TempDir;
@@ -18,7 +16,7 @@ use tempfile::TempDir;
 use crate::args::Args;
 use crate::kind::Kind;
 use crate::nodes::{self, free_ports};
-use crate::{process, transport};
+use crate::{process, transport, users};
 
 /// The broker's processes, which are killed when this is dropped.
 pub struct Broker {
@@ -49,7 +47,7 @@ impl Broker {
         }
         let tls = args.has("tls").then(|| transport::write_certificate(folder.path()));
         if args.has("users") {
-            write_users(folder.path(), &args);
+            users::write(folder.path(), &args);
         }
         let cores = if pinned { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
         let log = args.has("memory_mib").then(|| File::create(folder.path().join("log")).unwrap());
@@ -269,31 +267,9 @@ fn settings(kind: Kind, args: &Args, [port, remote]: [u16; 2], cores: usize, fol
     }
 }
 
-/// User `uN` has the topics of device N. Hashes are of Mosquitto 2.0's cost, or with `strong` of `darter passwd`'s.
-fn write_users(folder: &Path, args: &Args) {
-    let hash = if args.has("strong") {
-        fs::write(folder.join("typed"), PASSWORD).unwrap();
-        let mut passwd = Command::new(env!("CARGO_BIN_EXE_darter"));
-        passwd.args(["passwd", "one", "u", "--stdin"]).current_dir(folder);
-        assert!(passwd.stdin(File::open(folder.join("typed")).unwrap()).output().unwrap().status.success());
-        fs::read_to_string(folder.join("one")).unwrap().trim().replace("u:", "")
-    } else {
-        let (salt, mut digest) = ([7; 12], [0; 64]);
-        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, 101.try_into().unwrap(), &salt, PASSWORD.as_bytes(), &mut digest);
-        format!("$7$101${}${}", BASE64_STANDARD.encode(salt), BASE64_STANDARD.encode(digest))
-    };
-    let users = || 0..args.need("users");
-    fs::write(folder.join("passwd"), String::from_iter(users().map(|n| format!("u{n}:{hash}\n")))).unwrap();
-    let rules =
-        users().map(|n| format!("user u{n}\ntopic read site/7/config/#\ntopic readwrite site/7/device/{n}/#\n"));
-    let jobs = if args.has("members") { "pattern readwrite jobs\n" } else { "" };
-    fs::write(folder.join("acl"), String::from_iter(rules) + "pattern readwrite users/%u/#\n" + jobs).unwrap();
-}
-
 /// Each has up to 10,000 messages in flight.
 const DARTER_BRIDGE: &str = "max_backoff = '1s'\nmax_in_flight = 10000\ntopic = [{ filter = 'devices/#' }]";
 const MOSQUITTO_BRIDGE: &str =
     "restart_timeout 1\nnotifications false\nbridge_attempt_unsubscribe false\ntopic devices/# out 1";
 
 pub const SYNC_ALWAYS: &str = "sync_interval: always";
-pub const PASSWORD: &str = "benchmark";

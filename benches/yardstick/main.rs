@@ -29,6 +29,7 @@ mod store;
 mod streams;
 mod traffic;
 mod transport;
+mod users;
 mod workloads;
 
 use std::path::{Path, PathBuf};
