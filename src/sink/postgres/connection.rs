@@ -10,11 +10,14 @@ use tokio::task::JoinSet;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Transaction};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tracing::{info, warn};
 
+use super::abandoned;
 use super::offsets::Offset;
 use super::rows::RowFormat;
 use super::table::Table;
 use crate::broker::journal::StoredSink;
+use crate::config;
 use crate::sink::batch::Rows;
 use crate::sink::failure::Failure;
 use crate::sink::setup::SinkSetup;
@@ -48,7 +51,7 @@ impl Postgres {
             let (mut client, socket) = config.connect(MakeRustlsConnect::new(setup.tls_config())).await?;
             let mut driver = JoinSet::new();
             driver.spawn(socket);
-            let transaction = begin(&mut client, settings.timeout).await?;
+            let transaction = begin(&mut client, settings.timeout, None).await?;
             let table = Table::find_or_create(&transaction, settings).await?;
             let format = Arc::new(table.row_format(settings)?);
             // This finds what the catalog does not show, such as a missing privilege.
@@ -66,15 +69,29 @@ impl Postgres {
         has_resumed: bool,
         is_owner: impl Future<Output = ()>,
     ) -> Result<u64, Failure> {
+        self.end_abandoned(stored, has_resumed).await;
         let settings = &self.setup.settings;
         let resume = async {
-            let transaction = begin(&mut self.client, settings.timeout).await?;
+            let transaction = begin(&mut self.client, settings.timeout, Some(stored.id)).await?;
             let offset = Offset::take_over(&transaction, &self.table.schema, settings, stored, has_resumed).await?;
             is_owner.await;
             transaction.commit().await?;
             Ok(offset)
         };
         Ok(self.offset.insert(resume.await.map_err(Failure::not_of_messages)?).next)
+    }
+
+    /// A run that has resumed before may have been superseded, so it ends only what is overdue.
+    async fn end_abandoned(&self, stored: &StoredSink, has_resumed: bool) {
+        let config::Sink { name: sink, timeout, .. } = &self.setup.settings;
+        match abandoned::end(&self.client, stored.id, if has_resumed { *timeout } else { Duration::ZERO }).await {
+            Ok(false) => {}
+            Ok(true) => info!(sink, "ended a transaction that the sink had left open"),
+            // There is seldom one, so the sink goes on without the right to end it.
+            Err(error) => {
+                warn!(sink, cause = %Failure::from(error), "cannot end transactions that the sink has left open")
+            }
+        }
     }
 
     pub async fn write(&mut self, rows: Rows<'_>, next: u64) -> Result<(), Failure> {
@@ -91,7 +108,8 @@ impl Postgres {
 
     /// The offset comes last, so that a connection which is lost during COPY holds no lock on it.
     async fn commit(&mut self, rows: &[u8], next: u64) -> Result<(), Failure> {
-        let transaction = begin(&mut self.client, self.setup.settings.timeout).await?;
+        let sink_id = self.offset.as_ref().map(|offset| offset.sink_id);
+        let transaction = begin(&mut self.client, self.setup.settings.timeout, sink_id).await?;
         if !rows.is_empty() {
             copy(&transaction, &self.format.statement, rows).await?;
         }
@@ -108,11 +126,12 @@ impl Postgres {
 ///
 /// The server gives it up when the sink does, and with it its locks. Its commit is flushed, since the stream lets go of
 /// what has been committed.
-async fn begin(client: &mut Client, timeout: Duration) -> Result<Transaction<'_>, Failure> {
+async fn begin(client: &mut Client, timeout: Duration, sink_id: Option<u128>) -> Result<Transaction<'_>, Failure> {
     let (transaction, limit) = (client.transaction().await?, timeout.as_millis());
+    let mark = sink_id.map(abandoned::mark).unwrap_or_default();
     let settings = format!(
         "SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit}; \
-         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'; {mark}"
     );
     transaction.batch_execute(&settings).await?;
     Ok(transaction)

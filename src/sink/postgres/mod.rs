@@ -1,5 +1,6 @@
 //! PostgreSQL. Rows go by COPY, in one transaction with the offset that follows them, so each is written exactly once.
 
+mod abandoned;
 mod connection;
 mod errors;
 mod offsets;

@@ -11,7 +11,7 @@ use crate::sink::failure::Failure;
 /// A sink's row, as this connection has last written it.
 pub(super) struct Offset {
     table: String,
-    id: String,
+    pub sink_id: u128,
     /// The id and the end of each [`BrokerStart`].
     starts: Vec<i64>,
     pub next: u64,
@@ -28,7 +28,7 @@ impl Offset {
         stored: &StoredSink,
         has_resumed: bool,
     ) -> Result<Self, Failure> {
-        let (table, id) = (format!("{schema}.darter_offsets"), format!("{:032x}", stored.id));
+        let (table, id) = (format!("{schema}.darter_offsets"), row_id(stored.id));
         create_if_missing(transaction, &table).await?;
         let select = format!("SELECT next_offset, starts FROM {table} WHERE id = $1 FOR UPDATE");
         let next = match transaction.query_typed_opt(&select, &[(&id, Type::TEXT)]).await? {
@@ -58,7 +58,7 @@ impl Offset {
             (&starts as _, Type::INT8_ARRAY),
         ];
         transaction.execute_typed(&upsert, &values).await?;
-        Ok(Self { table, id, starts, next })
+        Ok(Self { table, sink_id: stored.id, starts, next })
     }
 
     /// It fails unless the row is still as this connection left it. So of two that write the same rows, only one commits.
@@ -67,9 +67,9 @@ impl Offset {
             "UPDATE {} SET next_offset = $4, updated = now() WHERE id = $1 AND next_offset = $2 AND starts = $3",
             self.table
         );
-        let (old, new) = (self.next as i64, next as i64);
+        let (id, old, new) = (row_id(self.sink_id), self.next as i64, next as i64);
         let values = [
-            (&self.id as _, Type::TEXT),
+            (&id as _, Type::TEXT),
             (&old as _, Type::INT8),
             (&self.starts as _, Type::INT8_ARRAY),
             (&new as _, Type::INT8),
@@ -79,6 +79,10 @@ impl Offset {
             _ => Err(Failure::outage("the sink's row in darter_offsets was changed by another connection")),
         }
     }
+}
+
+fn row_id(sink_id: u128) -> String {
+    format!("{sink_id:032x}")
 }
 
 /// `CREATE TABLE IF NOT EXISTS` needs the privilege to create even if the table is there.

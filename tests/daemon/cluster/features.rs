@@ -115,10 +115,7 @@ fn a_sink_writes_each_message_once_through_a_death_and_a_node_that_wakes_up() {
         database.address
     ));
     let total = traffic::under_load(&mut cluster.nodes, |nodes, traffic| {
-        let runner = |node: &Broker| {
-            let sinks = node.json_when(&["sinks"], |all| all[0]["written"].as_u64() > Some(0));
-            sinks[0]["node"].as_str().unwrap()[1..].parse::<usize>().unwrap()
-        };
+        let runner = |node: &Broker| sink_runner(node, |sink| sink["written"].as_u64() > Some(0));
         for signal in [Signal::STOP, Signal::KILL] {
             let index = runner(&nodes[0]);
             let others = || (1..3).map(|step| &nodes[(index + step) % 3]);
@@ -148,6 +145,42 @@ fn a_sink_writes_each_message_once_through_a_death_and_a_node_that_wakes_up() {
     cluster.iter().for_each(|node| _ = node.json_when(&["sinks"], |all| all[0]["offset"] == end));
     assert_eq!(cluster[1].json(&["sinks", "rewind", "out", "--to", &format!("@{}", end - 5)])["from"], end);
     database.wait_for("SELECT count(*) FROM out", &(end + 5).to_string());
+}
+
+#[test]
+fn a_node_that_freezes_before_its_commit_does_not_hold_up_the_next_one_to_run_the_sink() {
+    let database = Postgres::start();
+    let mut cluster = Cluster::with(&format!(
+        "{IMPATIENT}{METERS}[[sink]]\nname = 'out'\nstream = 'meters'\ntimeout = '10m'\n\
+         url = 'postgres://darter:p%40ss%20word@{}/plant'",
+        database.address
+    ));
+    let rows = "SELECT count(*), count(DISTINCT payload) FROM out";
+    let index = sink_runner(&cluster[0], |sink| sink["state"] == "running");
+    // The sink's row stays locked for as long as the table `gate` has a row.
+    database.query(
+        "CREATE TABLE gate AS SELECT 1;
+        CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN WHILE EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NULL; END';
+        CREATE TRIGGER wait AFTER UPDATE ON darter_offsets FOR EACH ROW
+            WHEN (NEW.next_offset > 0) EXECUTE FUNCTION wait()",
+    );
+    cluster[(index + 1) % 3].client(V5, "c").publish_all(readings(0..10));
+    database.wait_for("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'", "1");
+    cluster[index].signal(Signal::STOP);
+    database.query("DELETE FROM gate");
+    database.wait_for(rows, "10|10");
+
+    cluster[index].signal(Signal::CONT);
+    cluster.nodes[index].wait_until_ready_again();
+    cluster[index].client(V5, "c").publish_all(readings(10..20));
+    database.wait_for(rows, "20|20");
+}
+
+/// Waits until the first sink is as `wanted`, and gives the number of the node that runs it.
+#[track_caller]
+fn sink_runner(node: &Broker, wanted: impl Fn(&Value) -> bool) -> usize {
+    node.json_when(&["sinks"], |all| wanted(&all[0]))[0]["node"].as_str().unwrap()[1..].parse().unwrap()
 }
 
 #[test]

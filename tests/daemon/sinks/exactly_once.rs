@@ -83,6 +83,48 @@ fn a_connection_that_is_lost_during_commit_neither_loses_nor_repeats() {
     assert_eq!(database.query(ROWS), listed(0..5));
 }
 
+/// The server is left waiting for the rest of the first 2,000 rows, and has the keys of some.
+fn lose_the_connection_during_copy(database: &Postgres, timeout: &str) -> (Broker, Link) {
+    database.query("CREATE TABLE out (place bigint PRIMARY KEY, body text)");
+    let (link, more) = (Link::new(), format!("timeout = '{timeout}'\ncolumns = {{ place = 'offset', body = 'text' }}"));
+    let broker = Broker::with(&sink(&database_url(link.address), &more));
+    broker.client(V5, "c").publish_all((0..2000).map(|_| reading(&"x".repeat(900))));
+    link.limit(100_000);
+    link.lead_to(database.address);
+    // It inserts rows whenever it has 64 KiB of them.
+    database.wait_for("SELECT count(*) FROM pg_stat_progress_copy WHERE tuples_processed > 100", "1");
+    link.freeze();
+    link.limit(u32::MAX);
+    (broker, link)
+}
+
+#[test]
+fn a_copy_that_a_power_cut_has_left_open_is_ended() {
+    let database = Postgres::start();
+    let (mut broker, _link) = lose_the_connection_during_copy(&database, "10m");
+    broker.crash();
+    database.wait_for("SELECT count(*) FROM out", "2000");
+    broker.log.wait(|line| line.is("ended a transaction that the sink had left open") && line.field("sink") == "out");
+}
+
+#[test]
+fn a_copy_that_a_silent_network_has_left_open_is_ended() {
+    let database = Postgres::start();
+    let (broker, _link) = lose_the_connection_during_copy(&database, "8s");
+    broker.log.wait(|line| line.is("ended a transaction that the sink had left open"));
+    database.wait_for("SELECT count(*) FROM out", "2000");
+}
+
+#[test]
+fn without_the_right_to_end_a_transaction_it_warns_and_writes() {
+    let database = Postgres::start();
+    database.query_as("admin", "plant", "REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC");
+    let broker = Broker::with(&sink(&database_url(database.address), ""));
+    broker.log.wait_for_cause("cannot end transactions that the sink has left open", "pg_terminate_backend");
+    broker.client(V5, "c").publish_all(readings(0..5));
+    database.wait_for(ROWS, &listed(0..5));
+}
+
 #[test]
 fn a_database_that_crashes_or_falls_silent_is_caught_up_with() {
     let (mut database, link) = (Postgres::start(), Link::new());
