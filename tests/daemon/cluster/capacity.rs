@@ -70,7 +70,9 @@ fn a_queue_of_several_times_a_lowered_max_size_follows_its_session() {
 #[test]
 fn an_inbox_that_has_filled_the_store_is_read_without_filling_jetstream() {
     let engine = Engine::single("max_file_store: 24MB", "");
-    let nodes = ["n0", "n1"].map(|name| started(node_on(&engine, name, "shards = 1\nnode_timeout = '5m'")));
+    // However long the inbox takes to fill, the frozen node is not given up, and does not take itself for cut off.
+    let config = "shards = 1\nnode_timeout = '5m'\npatience = '5m'";
+    let nodes = ["n0", "n1"].map(|name| started(node_on(&engine, name, config)));
     let (device, mut publisher) = (offline_session(&nodes[1], "device"), nodes[0].client(V5, "publisher"));
     nodes[1].signal(Signal::STOP);
     for _ in 0..220 {

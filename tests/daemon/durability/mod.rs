@@ -9,10 +9,9 @@ mod limits;
 mod restore;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use crate::support::*;
 
@@ -38,10 +37,16 @@ fn sleeper(broker: &Broker, id: &str, filter: &str, qos: u8) -> Connect {
     connect
 }
 
-/// The store's files. Those that a running broker removes meanwhile are left out.
+/// The store's files. It starts again if a running broker renames or removes one meanwhile.
 fn files(broker: &Broker) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(broker.folder().join("data")).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter_map(|path| Some((path.clone(), fs::read(path).ok()?))).collect()
+    loop {
+        let entries = fs::read_dir(broker.folder().join("data")).unwrap().map(Result::unwrap);
+        let paths = entries.filter(|entry| entry.file_type().unwrap().is_file()).map(|entry| entry.path());
+        match paths.map(|path| fs::read(&path).map(|bytes| (path, bytes))).collect::<io::Result<_>>() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            files => return files.unwrap(),
+        }
+    }
 }
 
 /// A QoS 1 message on `t` with `size` bytes of payload.
