@@ -149,6 +149,11 @@ impl Retained {
         self.entries.get(topic)
     }
 
+    /// Whether the message for the same topic was received no earlier than `message`.
+    pub fn has_one_as_new_as(&self, message: &MessageRef<'_>) -> bool {
+        self.get(message.topic).is_some_and(|entry| entry.message.view().received >= message.received)
+    }
+
     /// The number of messages, and their size.
     pub fn size(&self) -> (usize, u64) {
         (self.entries.len(), self.bytes)

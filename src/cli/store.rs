@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::output::{Exit, fail, misconfigured, print_error, print_result};
+use super::output::{Exit, fail, misconfigured, print_error, print_labelled, print_result};
 use crate::config::Config;
 use crate::daemon::setup::Setup;
 use crate::storage::cluster::{self, BACKUP_FILE, ClusterError, ClusterSetup, Migrated};
@@ -84,8 +84,11 @@ fn in_cluster(
 }
 
 fn migrate(plan: &ClusterSetup, config: &Config) -> Result<(Value, String), ClusterError> {
+    let on_delay = || {
+        print_labelled("warning", "the copy is complete; waiting for the nodes to open it, whose logs name any failure")
+    };
     let counts @ Migrated { sessions, queued, retained, users, delayed, streams_left } =
-        &cluster::migrate(plan, &config.storage)?;
+        &cluster::migrate(plan, &config.storage, on_delay)?;
     let mut text = format!("copied into the cluster {}; the store itself is as it was\n", plan.settings.name);
     text += &format!("sessions: {sessions}, queued messages: {queued}, retained messages: {retained}");
     text.extend(delayed.map(|delayed| format!(", delayed messages: {delayed}")));

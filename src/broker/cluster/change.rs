@@ -59,6 +59,12 @@ pub enum Change<'a> {
     Remove {
         since: u64,
     },
+    /// A retained message from an imported store. It does not replace a newer one.
+    ImportRetained {
+        publisher: &'a str,
+        #[serde(borrow)]
+        message: MessageRef<'a>,
+    },
 }
 
 /// What has no room.

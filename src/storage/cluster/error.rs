@@ -78,6 +78,8 @@ pub enum ClusterError {
     LocalStore(PathBuf),
     #[error("the store has been copied into this cluster already; to copy it again, delete {}", .0.display())]
     Migrated(PathBuf),
+    #[error("the copy is complete, but the nodes may not serve it yet: {0}")]
+    NotServedYet(Box<Self>),
     #[error(
         "the cluster has sessions for {0} of the store's client ids already, such as {1:?}; unless an earlier run \
          has copied them there, delete those first"

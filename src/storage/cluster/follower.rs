@@ -52,7 +52,7 @@ impl Follower {
         self.note_nodes(&effects)?;
         for some in effects.retained.chunks(AT_ONCE) {
             let mut retained = cluster.retained.write();
-            some.iter().for_each(|(publisher, message)| _ = retained.store(&message.view(), publisher));
+            some.iter().for_each(|new| new.store_in(&mut retained));
         }
         effects.requests.iter().for_each(|request| cluster.requests.lock().replay(request));
         if effects.has_reassigned {

@@ -66,7 +66,7 @@ impl Replica {
 
     pub fn apply(&mut self, position: u64, entry: &[u8]) -> Result {
         let effects = follower::apply(&mut self.state, (position, follower::decode_entry(entry)?), None)?;
-        effects.retained.iter().for_each(|(publisher, message)| _ = self.retained.store(&message.view(), publisher));
+        effects.retained.iter().for_each(|new| new.store_in(&mut self.retained));
         Ok(())
     }
 

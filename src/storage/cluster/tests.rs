@@ -167,7 +167,7 @@ fn random_change(state: &ControlState, from: PartitionId, rng: &mut Rng) -> Chan
         properties: &[],
         payload: b"x",
     };
-    match rng.u8(..15) {
+    match rng.u8(..16) {
         0 => Change::Claim(client),
         1 => Change::Release(client),
         2 => Change::Take { client, transfer },
@@ -184,6 +184,10 @@ fn random_change(state: &ControlState, from: PartitionId, rng: &mut Rng) -> Chan
         }
         12 => Change::Sync { number: 1, kind: SyncKind::Routed },
         13 => Change::Opened,
+        14 => {
+            let received = Timestamp(rng.u64(..200));
+            Change::ImportRetained { publisher: client_id, message: MessageRef { received, ..message } }
+        }
         _ => Change::Remove { since: state.summary.version },
     }
 }

@@ -80,3 +80,61 @@ fn a_store_that_is_used_again_no_longer_counts_as_copied() {
         &["has sessions for 1 of the store's client ids already"],
     );
 }
+
+#[test]
+fn the_running_nodes_have_the_sessions_when_the_command_ends() {
+    let (cluster, mut single) = (Cluster::with(""), Broker::start());
+    let device = Connect::persistent(V5, "device");
+    let mut client = single.connect(&device);
+    client.subscribe("down", 1);
+    client.disconnect();
+    single.client(V5, "publisher").publish(Publish::new("down", "before", 1));
+    single.stop(Signal::TERM);
+    let mut publishers = [0, 1, 2].map(|node| cluster[node].client(V5, ""));
+
+    single.configure(&Engine::shared().table(&cluster.tenancy.0, "n3"));
+    single.command(&["store", "migrate"]);
+    publishers.iter_mut().for_each(|publisher| publisher.publish(Publish::new("down", "after", 1)));
+    let mut client = cluster[0].resume(&device);
+    for payload in ["before", "after", "after", "after"] {
+        client.expect("down", payload, 1);
+    }
+}
+
+#[test]
+fn the_command_does_not_wait_for_nodes_that_were_killed() {
+    let (tenancy, mut single) = (Tenancy::new(), Broker::start());
+    let config = |node| Engine::shared().table(&tenancy.0, node) + "node_timeout = '3s'\n";
+    let mut node = Broker::with(&config("n0"));
+    node.stop(Signal::KILL);
+    let device = offline_session(&single, "device");
+    single.stop(Signal::TERM);
+
+    single.configure(&config("n1"));
+    single.command(&["store", "migrate"]);
+    node.run();
+    node.resume(&device);
+}
+
+#[test]
+fn the_newer_retained_values_of_two_stores_stay_though_no_node_ran_in_between() {
+    let (tenancy, mut singles) = (Tenancy::new(), [Broker::start(), Broker::start()]);
+    for (topics, value) in [(["a", "b"], "older"), (["b", "a"], "newer")] {
+        for (single, topic) in singles.iter_mut().zip(topics) {
+            single.client(V5, "").publish(Publish::new(topic, value, 1).retained());
+            // The two clocks may differ by their rounding, which a restart outlasts.
+            single.stop(Signal::TERM);
+            single.run();
+        }
+    }
+    for (single, node) in singles.iter_mut().zip(["n0", "n1"]) {
+        single.stop(Signal::TERM);
+        single.configure(&Engine::shared().table(&tenancy.0, node));
+        single.command(&["store", "migrate"]);
+    }
+
+    singles[0].run();
+    let mut watcher = singles[0].subscriber(V5, "watcher", "+", 1);
+    watcher.expect("a", "newer", 1);
+    watcher.expect("b", "newer", 1);
+}

@@ -1,6 +1,6 @@
 //! Applying one entry of the log.
 
-use super::effects::{Departure, Effects, SyncRequest};
+use super::effects::{Departure, Effects, NewRetained, SyncRequest};
 use super::entry::{LogEntry, NodeId};
 use super::state::{ControlState, Stage, TransferState};
 use crate::base::Budget;
@@ -116,8 +116,12 @@ impl ControlState {
             Change::RemoveMember { group, client_id, session } => {
                 self.remove_member(group, client_id, (from, session), effects)
             }
-            Change::Retain { publisher, message } => {
-                effects.retained.push((publisher.into(), Message::new(&message, Budget::unlimited())));
+            Change::Retain { publisher, message } | Change::ImportRetained { publisher, message } => {
+                effects.retained.push(NewRetained {
+                    publisher: publisher.into(),
+                    message: Message::new(&message, Budget::unlimited()),
+                    is_imported: matches!(change, Change::ImportRetained { .. }),
+                });
             }
             Change::Request(request, received) if self.requests.holds(&request, received) => {
                 self.summary.partitions.entry(from).and_modify(|sender| _ = sender.duplicates.insert(number));

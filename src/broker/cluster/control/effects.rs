@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::entry::NodeId;
 use crate::broker::cluster::change::{SyncKind, Update};
 use crate::broker::journal::{PartitionId, Request};
+use crate::broker::retained::Retained;
 use crate::mqtt::Message;
 
 #[derive(Default)]
@@ -13,8 +14,7 @@ pub struct Effects {
     pub here: Option<NodeId>,
     /// For the partitions that this node owns.
     pub updates: Vec<(PartitionId, Update)>,
-    /// New retained messages, each with its publisher.
-    pub retained: Vec<(Arc<str>, Message)>,
+    pub retained: Vec<NewRetained>,
     pub requests: Vec<Request>,
     pub syncs: Vec<SyncRequest>,
     pub joined: Option<NodeId>,
@@ -22,6 +22,21 @@ pub struct Effects {
     pub departed: Vec<(NodeId, String, Departure)>,
     /// A partition has come, gone or changed its owner.
     pub has_reassigned: bool,
+}
+
+pub struct NewRetained {
+    pub(super) publisher: Arc<str>,
+    pub(super) message: Message,
+    pub(super) is_imported: bool,
+}
+
+impl NewRetained {
+    pub fn store_in(&self, retained: &mut Retained) {
+        let message = self.message.view();
+        if !(self.is_imported && retained.has_one_as_new_as(&message)) {
+            retained.store(&message, &self.publisher);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -132,7 +132,8 @@ impl Importer {
     }
 
     pub fn retain(&mut self, entry: &RetainedEntry) -> Result {
-        self.send(PartitionId::CONTROL, &Change::Retain { publisher: &entry.publisher, message: entry.message.view() })
+        let change = Change::ImportRetained { publisher: &entry.publisher, message: entry.message.view() };
+        self.send(PartitionId::CONTROL, &change)
     }
 
     /// No message may follow these, or it would be taken for the last one's.

@@ -6,6 +6,7 @@
 mod format_1;
 mod importer;
 mod single_node;
+mod waiting;
 
 pub use self::format_1::{delete_bundles, is_of_first_release, upgrade};
 pub use self::single_node::{Migrated, migrate};

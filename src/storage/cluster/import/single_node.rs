@@ -1,14 +1,17 @@
 //! Copying a single node's store into a cluster, whose nodes may be running. The store is only read.
 
 use std::fs;
+use std::pin::pin;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use smallvec::smallvec;
 use tokio::runtime::Builder;
+use tokio::time::timeout;
 
 use super::importer::{Importer, import};
+use super::waiting::until_served;
 use crate::auth::directory::{Change, Contents, Directory};
 use crate::base::Budget;
 use crate::broker::cluster::{Item, LogEntry, Stage};
@@ -46,8 +49,9 @@ struct Source {
     counts: Migrated,
 }
 
-/// Blocks until the cluster has everything.
-pub fn migrate(setup: &ClusterSetup, storage: &Storage) -> Result<Migrated> {
+/// Blocks until the cluster has everything, and the nodes that are running serve it.
+/// `on_delay` is called if the copy is complete, and they take longer than `cluster.patience` for that.
+pub fn migrate(setup: &ClusterSetup, storage: &Storage, on_delay: impl FnOnce()) -> Result<Migrated> {
     let mark = storage.dir.join(MIGRATED);
     if fs::read_to_string(&mark).is_ok_and(|cluster| cluster.trim() == setup.settings.name) {
         return Err(ClusterError::Migrated(mark));
@@ -57,15 +61,31 @@ pub fn migrate(setup: &ClusterSetup, storage: &Storage) -> Result<Migrated> {
     let journal = Arc::new(Journal::new(recovered.last, u64::MAX));
     let (_writer, archive) = store.start(journal, Arc::default(), recovered.now)?;
     let runtime = Builder::new_current_thread().enable_all().build()?;
-    let counts = runtime.block_on(copy(setup, storage, Source { archive, recovered, counts: Migrated::default() }))?;
-    fs::write(&mark, format!("{}\n", setup.settings.name)).map_err(|cause| ClusterError::File(mark, cause))?;
-    Ok(counts)
+    runtime.block_on(async {
+        let mut cluster = Connected::with_retries(setup, || Connected::open(setup, storage)).await?;
+        let source = Source { archive, recovered, counts: Migrated::default() };
+        let (partition, counts) = copy(&mut cluster, setup, storage, source).await?;
+        fs::write(&mark, format!("{}\n", setup.settings.name)).map_err(|cause| ClusterError::File(mark, cause))?;
+        let mut served = pin!(until_served(cluster, partition, setup, storage));
+        let outcome = match timeout(setup.settings.patience, &mut served).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                on_delay();
+                served.await
+            }
+        };
+        outcome.map(|()| counts).map_err(|cause| ClusterError::NotServedYet(cause.into()))
+    })
 }
 
-async fn copy(setup: &ClusterSetup, storage: &Storage, mut source: Source) -> Result<Migrated> {
+async fn copy(
+    cluster: &mut Connected,
+    setup: &ClusterSetup,
+    storage: &Storage,
+    mut source: Source,
+) -> Result<(PartitionId, Migrated)> {
     // It must differ from the identity with which the folder's node joins later, and from that of an earlier state of the store.
     let origin = !NodeFolder::identity_in(&storage.dir)? ^ u128::from(source.recovered.last.0);
-    let mut cluster = Connected::with_retries(setup, || Connected::open(setup, storage)).await?;
     let (state, recovered) = (&cluster.replica.state, &mut source.recovered);
     // The log has the client ids of an import only a little after its end.
     let is_imported = state.import_of(origin).is_some_and(|(_, stage)| stage == Stage::Imported);
@@ -76,14 +96,8 @@ async fn copy(setup: &ClusterSetup, storage: &Storage, mut source: Source) -> Re
     if let Some(first) = taken.next() {
         return Err(ClusterError::Taken(1 + taken.count(), first.client_id.to_string()));
     }
-    // Where both have a retained message for a topic, the newer stays.
-    let is_older = |ours: &&RetainedEntry| {
-        cluster
-            .replica
-            .retained
-            .get(ours.message.topic())
-            .is_some_and(|it| it.message.view().received >= ours.message.view().received)
-    };
+    // The cluster would pass these over, so they are neither copied nor counted.
+    let is_older = |ours: &&RetainedEntry| cluster.replica.retained.has_one_as_new_as(&ours.message.view());
     for older in Vec::from_iter(recovered.retained.starting_at(b"").filter(is_older).cloned()) {
         recovered.retained.remove(older.message.topic());
     }
@@ -109,7 +123,7 @@ async fn copy(setup: &ClusterSetup, storage: &Storage, mut source: Source) -> Re
     )
     .await?;
     cluster.log.append_retrying(&LogEntry::EndImport(partition)).await?;
-    Ok(source.lock().counts.clone())
+    Ok((partition, source.lock().counts.clone()))
 }
 
 /// It comes before the sessions, whose rights rest on it. What the cluster has under the same name must be the same.
