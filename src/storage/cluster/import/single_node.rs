@@ -62,9 +62,9 @@ pub fn migrate(setup: &ClusterSetup, storage: &Storage, on_delay: impl FnOnce())
     let (_writer, archive) = store.start(journal, Arc::default(), recovered.now)?;
     let runtime = Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let mut cluster = Connected::with_retries(setup, || Connected::open(setup, storage)).await?;
-        let source = Source { archive, recovered, counts: Migrated::default() };
-        let (partition, counts) = copy(&mut cluster, setup, storage, source).await?;
+        let (cluster, partition, users) = Connected::with_retries(setup, || begin(setup, storage, &recovered)).await?;
+        let source = Source { archive, recovered, counts: Migrated { users, ..Migrated::default() } };
+        let counts = copy(&cluster, partition, source).await?;
         fs::write(&mark, format!("{}\n", setup.settings.name)).map_err(|cause| ClusterError::File(mark, cause))?;
         let mut served = pin!(until_served(cluster, partition, setup, storage));
         let outcome = match timeout(setup.settings.patience, &mut served).await {
@@ -78,15 +78,16 @@ pub fn migrate(setup: &ClusterSetup, storage: &Storage, on_delay: impl FnOnce())
     })
 }
 
-async fn copy(
-    cluster: &mut Connected,
+/// Returns the partition that is set aside for the sessions, and how many users have been copied. It may be repeated.
+async fn begin(
     setup: &ClusterSetup,
     storage: &Storage,
-    mut source: Source,
-) -> Result<(PartitionId, Migrated)> {
+    recovered: &Recovered,
+) -> Result<(Connected, PartitionId, Option<usize>)> {
     // It must differ from the identity with which the folder's node joins later, and from that of an earlier state of the store.
-    let origin = !NodeFolder::identity_in(&storage.dir)? ^ u128::from(source.recovered.last.0);
-    let (state, recovered) = (&cluster.replica.state, &mut source.recovered);
+    let origin = !NodeFolder::identity_in(&storage.dir)? ^ u128::from(recovered.last.0);
+    let mut cluster = Connected::open(setup, storage).await?;
+    let state = &cluster.replica.state;
     // The log has the client ids of an import only a little after its end.
     let is_imported = state.import_of(origin).is_some_and(|(_, stage)| stage == Stage::Imported);
     let is_taken = |stored: &&StoredSession| {
@@ -96,34 +97,35 @@ async fn copy(
     if let Some(first) = taken.next() {
         return Err(ClusterError::Taken(1 + taken.count(), first.client_id.to_string()));
     }
+    let users = copy_directory(&cluster.log.jetstream, setup, storage).await?;
+    if recovered.delayed.amount().0 > 0 {
+        cluster.append(&LogEntry::Create(PartitionId::DELAYED)).await?;
+    }
+    cluster.append(&LogEntry::BeginImport { source: origin }).await?;
+    let (partition, _) = cluster.replica.state.import_of(origin).ok_or(ClusterError::Damaged)?;
+    Ok((cluster, partition, users))
+}
+
+async fn copy(cluster: &Connected, partition: PartitionId, mut source: Source) -> Result<Migrated> {
+    let Source { recovered, counts, .. } = &mut source;
     // The cluster would pass these over, so they are neither copied nor counted.
     let is_older = |ours: &&RetainedEntry| cluster.replica.retained.has_one_as_new_as(&ours.message.view());
     for older in Vec::from_iter(recovered.retained.starting_at(b"").filter(is_older).cloned()) {
         recovered.retained.remove(older.message.topic());
     }
     let streams = recovered.streams.values().filter(|stored| stored.end > stored.definition.deleted_before);
-    source.counts = Migrated {
+    *counts = Migrated {
         sessions: recovered.sessions.len() as u64,
-        queued: 0,
         retained: recovered.retained.size().0 as u64,
-        users: copy_directory(&cluster.log.jetstream, setup, storage).await?,
         delayed: Some(recovered.delayed.amount().0).filter(|&count| count > 0),
         streams_left: streams.map(|stored| stored.definition.name.clone()).collect(),
+        ..*counts
     };
-    if source.counts.delayed.is_some() {
-        cluster.append(&LogEntry::Create(PartitionId::DELAYED)).await?;
-    }
-    cluster.append(&LogEntry::BeginImport { source: origin }).await?;
-    let (state, source) = (&cluster.replica.state, Arc::new(Mutex::new(source)));
-    let ((partition, _), filling) = (state.import_of(origin).ok_or(ClusterError::Damaged)?, source.clone());
-    import(
-        &cluster.medium,
-        (partition, state.summary.keys),
-        Arc::new(move |importer| filling.lock().write_to(importer)),
-    )
-    .await?;
+    let source = Arc::new(Mutex::new(source));
+    let (keys, filling) = (cluster.replica.state.summary.keys, source.clone());
+    import(&cluster.medium, (partition, keys), Arc::new(move |importer| filling.lock().write_to(importer))).await?;
     cluster.log.append_retrying(&LogEntry::EndImport(partition)).await?;
-    Ok((partition, source.lock().counts.clone()))
+    Ok(source.lock().counts.clone())
 }
 
 /// It comes before the sessions, whose rights rest on it. What the cluster has under the same name must be the same.
