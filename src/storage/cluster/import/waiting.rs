@@ -38,7 +38,7 @@ async fn follow(cluster: &mut Connected, partition: PartitionId, node_timeout: D
         if matches!(stage, Some(Stage::InUse) | None) {
             opened_at.get_or_insert(position);
         }
-        // Before the import's end, nodes may be missing that have joined during the copy.
+        // Until the log is read up to the import's end, the state may lack nodes that joined during the copy.
         let has_ended = stage != Some(Stage::Importing);
         if has_ended && summary.nodes.values().all(|node| opened_at.is_some_and(|opened_at| node.seen >= opened_at)) {
             return Ok(());
@@ -47,7 +47,8 @@ async fn follow(cluster: &mut Connected, partition: PartitionId, node_timeout: D
             let (position, entry) = next?;
             cluster.replica.apply(position, &entry)?;
         } else {
-            // Nodes that were all killed stay members. An entry that changes nothing shows whether heartbeats were missed here.
+            // If all nodes were killed, they stay members. Repeating an entry is harmless, and shows where the log ends:
+            // if nothing came before it, there were no heartbeats, and no node is running.
             cluster.append(&LogEntry::EndImport(partition)).await?;
             if cluster.replica.state.summary.position == position + 1 {
                 return Ok(());
