@@ -181,7 +181,7 @@ impl SimulatedNode {
     /// Sends the QoS 0 messages that wait for other partitions, and takes one frame.
     pub fn relay(&mut self) -> bool {
         let cluster = self.follower.cluster.clone();
-        let (outgoing, version) = (cluster.relay.take(), self.follower.applied().1);
+        let (outgoing, version) = (cluster.relay.take(|_| true), self.follower.applied().1);
         let has_sent = !outgoing.is_empty();
         for (to, frames) in outgoing {
             let Some(node) = cluster.state().owner(to) else { continue };

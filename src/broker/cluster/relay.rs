@@ -41,12 +41,12 @@ impl Relay {
     pub fn push(
         &self,
         to: PartitionId,
-        (messages, size): (usize, usize),
+        (messages, size): (u64, usize),
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> Result<(), Discard> {
         let mut all = self.frames.lock();
-        let was_idle = all.is_empty();
         let frames = all.entry(to).or_default();
+        let was_idle = frames.is_empty();
         if frames.last().is_none_or(|last| last.bytes.len() + size > FRAME) {
             if frames.iter().map(|frame| frame.bytes.len()).sum::<usize>() >= MAX_WAITING {
                 return Err(Discard::InTransit);
@@ -55,12 +55,17 @@ impl Relay {
         }
         let frame = frames.last_mut().ok_or(Discard::InTransit)?;
         encode(&mut frame.bytes);
-        frame.messages += messages as u64;
+        frame.messages += messages;
         drop(all);
         if was_idle {
-            self.has_frames.notify_one();
+            self.wake();
         }
         Ok(())
+    }
+
+    /// For when frames that were left may have become ready.
+    pub fn wake(&self) {
+        self.has_frames.notify_one();
     }
 
     /// Resolves when there may be something to [`Self::take`].
@@ -68,8 +73,9 @@ impl Relay {
         self.has_frames.notified().await;
     }
 
-    pub fn take(&self) -> BTreeMap<PartitionId, Vec<RelayFrame>> {
-        std::mem::take(&mut *self.frames.lock())
+    /// Takes the frames for each partition that `is_ready`, and leaves the others.
+    pub fn take(&self, is_ready: impl Fn(PartitionId) -> bool) -> Vec<(PartitionId, Vec<RelayFrame>)> {
+        self.frames.lock().extract_if(.., |&to, _| is_ready(to)).collect()
     }
 }
 

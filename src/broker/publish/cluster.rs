@@ -147,7 +147,8 @@ fn relay(
     encode(&mut item);
     for &to in others {
         turn.work += 1 + item.len() / 1024;
-        if let Err(reason) = partition.cluster.relay.push(to, (count, item.len()), |out| out.extend_from_slice(&item)) {
+        let pushed = partition.cluster.relay.push(to, (count as u64, item.len()), |out| out.extend_from_slice(&item));
+        if let Err(reason) = pushed {
             publisher.lock().discard().count(reason, count as u64, turn);
         }
     }

@@ -76,6 +76,7 @@ impl Node {
         let partition = RunningPartition {
             site: site.clone(),
             broker,
+            takes_frames: false.into(),
             backend,
             streams,
             readers: Semaphore::new(READERS),
@@ -101,6 +102,7 @@ impl Node {
             let (reply, is_open) = oneshot::channel();
             broker.run(|manager, _| manager.until_open(reply));
             is_open.await.map_err(|_| ClusterError::Closing)?;
+            self.begin_taking_frames(partition);
             on_open.await;
             Inbox::open(site).await?.run(broker, &self.follower, done).await
         };

@@ -1,7 +1,10 @@
 //! QoS 0 between nodes. It is not stored, and what is lost on the way is counted by the node that misses it.
+//!
+//! It waits for a partition that is being opened, and follows one with groups that has moved. All of this runs on one thread.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_nats::client::PublishErrorKind;
@@ -14,8 +17,9 @@ use super::error::Result;
 use super::format;
 use super::nats::{Subscription, oversized};
 use super::node::Node;
+use super::running::RunningPartition;
 use crate::base::critical;
-use crate::broker::cluster::{NodeId, RelayFrame};
+use crate::broker::cluster::{NodeId, RelayFrame, Role};
 use crate::broker::journal::PartitionId;
 use crate::broker::publish::take_relayed;
 use crate::broker::state::BrokerState;
@@ -36,13 +40,13 @@ struct FrameHeader {
 impl Node {
     /// Sends what waits. `sent` has, for each node, how many messages it has been sent.
     pub(super) async fn relay(&self, sent: &mut BTreeMap<NodeId, u64>) {
-        for (to, frames) in self.cluster.relay.take() {
+        for (to, frames) in self.cluster.relay.take(|to| !self.owns(to) || self.taker(to).is_some()) {
             let Some(node) = self.cluster.state().owner(to) else { continue };
             let (before, version) = (sent.entry(node).or_default(), self.follower.applied().1);
             for RelayFrame { bytes: items, messages } in frames {
                 let header = FrameHeader { from: self.id, to, version, before: *before, messages };
                 if node == self.id {
-                    self.deliver_frame(&header, &items);
+                    self.deliver_frame(to, messages, &items);
                 } else if self.send_frame(node, [&format::encode(&header), &items[..]].concat()).await {
                     *before += messages;
                 } else {
@@ -77,33 +81,57 @@ impl Node {
 
     async fn take_frame(&self, frame: &[u8], received: &mut BTreeMap<NodeId, u64>) -> Result {
         let mut items = format::contents(frame)?;
-        let header @ FrameHeader { from, version, before, messages, .. } = &format::take(&mut items)?;
-        let received = received.entry(*from).or_default();
+        let FrameHeader { from, to, version, before, messages } = format::take(&mut items)?;
+        let received = received.entry(from).or_default();
         // A frame that has been overtaken is counted already.
-        if *before < *received {
+        if before < *received {
             return Ok(());
         }
-        self.count_lost(before - std::mem::replace(received, before.saturating_add(*messages)));
-        // A session that moves has to know on which side of its switch a message is.
-        if *version > self.follower.applied().1 && !self.cluster.state().summary.transfers.is_empty() {
-            timeout(MAX_WAIT, self.follower.until_version(*version)).await.ok();
+        self.count_lost(before - std::mem::replace(received, before.saturating_add(messages)));
+        // The partition may have just been given to this node. And a session that moves has to know on which side of its
+        // switch a message is.
+        let is_behind = || version > self.follower.applied().1;
+        if is_behind() && (!self.owns(to) || !self.cluster.state().summary.transfers.is_empty()) {
+            timeout(MAX_WAIT, self.follower.until_version(version)).await.ok();
         }
+        // A frame that is passed on can be overtaken, which only a group allows [MQTT-4.6.0-6].
+        let can_be_passed_on = to.role() == Role::Groups && !is_behind();
         // The Wills of a node that was given up have been published by another.
-        if self.follower.was_given_up(*from) {
-            self.count_lost(*messages)
+        if (self.owns(to) || can_be_passed_on) && !self.follower.was_given_up(from) {
+            self.deliver_frame(to, messages, items)
         } else {
-            self.deliver_frame(header, items)
+            self.count_lost(messages)
         }
         Ok(())
     }
 
-    fn deliver_frame(&self, header: &FrameHeader, items: &[u8]) {
-        let deliver = |broker: Arc<BrokerState>| {
-            critical(|| take_relayed(items, &broker.router, &mut broker.turn(self.clock.now())))
-        };
-        if self.follower.broker(header.to).and_then(deliver).is_none() {
-            self.count_lost(header.messages);
+    /// For a partition that has just been opened. It gets first what has waited for it.
+    pub(super) fn begin_taking_frames(&self, partition: &RunningPartition) {
+        partition.takes_frames.store(true, Relaxed);
+        for (to, frames) in self.cluster.relay.take(|to| to == partition.site.partition) {
+            frames.iter().for_each(|frame| self.deliver_frame(to, frame.messages, &frame.bytes));
         }
+    }
+
+    /// If the partition is not open here, the frame joins those that wait for it.
+    fn deliver_frame(&self, to: PartitionId, messages: u64, items: &[u8]) {
+        let is_taken = match self.taker(to) {
+            Some(broker) => {
+                critical(|| take_relayed(items, &broker.router, &mut broker.turn(self.clock.now()))).is_some()
+            }
+            None => self.cluster.relay.push(to, (messages, items.len()), |out| out.extend_from_slice(items)).is_ok(),
+        };
+        if !is_taken {
+            self.count_lost(messages);
+        }
+    }
+
+    fn owns(&self, id: PartitionId) -> bool {
+        self.cluster.state().owner(id) == Some(self.id)
+    }
+
+    fn taker(&self, id: PartitionId) -> Option<Arc<BrokerState>> {
+        self.partitions.lock().get(&id).filter(|it| it.takes_frames.load(Relaxed)).map(|it| it.broker.clone())
     }
 
     fn count_lost(&self, messages: u64) {

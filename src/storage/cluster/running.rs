@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
@@ -17,6 +18,8 @@ use crate::storage::local::{LocalBackend, StoreError, Streams, Threads};
 pub(super) struct RunningPartition {
     pub site: Site,
     pub broker: Arc<BrokerState>,
+    /// Whether it has all its subscriptions and members, and so can be given QoS 0.
+    pub takes_frames: AtomicBool,
     pub backend: Arc<PartitionBackend>,
     pub streams: Streams,
     /// A permit for each read of its streams that may be under way.

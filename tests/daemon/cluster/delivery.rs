@@ -43,6 +43,20 @@ fn a_publish_on_any_node_matches_as_soon_as_suback_has_come_and_no_longer_after_
 }
 
 #[test]
+fn qos_0_reaches_a_group_whose_partition_is_still_being_opened() {
+    let cluster = Cluster::with("");
+    let mut member = cluster[0].client(V5, "member");
+    let mut publishers = Vec::from_iter(cluster.iter().zip(["a", "b", "c"]).map(|(node, id)| node.client(V5, id)));
+    // Each partition for groups is made for its first one.
+    for round in 0..24 {
+        let topic = format!("t/{round}");
+        member.subscribe(&format!("$share/g/{topic}"), 0);
+        publishers[round % 3].publish_all(Publish::numbered(&topic, 5, 0));
+        member.expect_all(Publish::numbered(&topic, 5, 0));
+    }
+}
+
+#[test]
 fn a_subscriber_that_races_a_retaining_publisher_ends_with_the_last_value() {
     let cluster = Cluster::with("");
     let mut publisher = cluster[0].client(V5, "publisher");

@@ -1,5 +1,7 @@
 //! Nodes that join, are drained or die, and what the others have to do with it.
 
+use std::thread;
+
 use serde_json::json;
 
 use super::traffic::under_load;
@@ -45,6 +47,34 @@ fn nodes_join_and_are_drained_under_load() {
             assert!(nodes.remove(0).stop(Signal::TERM).success());
             traffic.spread_over(&*nodes);
         }
+    });
+}
+
+#[test]
+fn groups_lose_no_qos_0_while_their_partitions_move() {
+    let tenancy = Tenancy::new();
+    let start = |name| Broker::with(&Engine::shared().table(&tenancy.0, name));
+    let first = start("n0");
+    let (mut member, mut publisher) = (first.client(V5, "member"), first.client(V5, "publisher"));
+    let topics = Vec::from_iter((0..16).map(|number| format!("t/{number:02}")));
+    topics.iter().for_each(|topic| member.subscribe(&format!("$share/g/{topic}"), 0));
+    let mut send_to_each_group = || {
+        publisher.publish_all(topics.iter().map(|topic| Publish::new(topic, "", 0)));
+        let mut received = Vec::from_iter(topics.iter().map(|_| member.receive().topic));
+        received.sort();
+        assert_eq!(received, topics);
+    };
+    thread::scope(|scope| {
+        let moves = scope.spawn(|| {
+            let others = ["n1", "n2"].map(start);
+            others.iter().for_each(|node| drop(node.command(&["drain"])));
+            others
+        });
+        while !moves.is_finished() {
+            send_to_each_group();
+        }
+        let _still_running = moves.join().unwrap();
+        send_to_each_group();
     });
 }
 
