@@ -178,7 +178,7 @@ mod tests {
         }
     }
 
-    /// A broker, a client of it with a retained Will and a Keep Alive of 10 s, and what lets the manager work.
+    /// A broker, a persistent client of it with a retained Will and a Keep Alive of 10 s, and what lets the manager work.
     async fn connect() -> (Arc<BrokerState>, Connection, impl FnMut()) {
         let (config, now, backend) = (Config::default(), Timestamp(0), LocalBackend::new(Arc::default()).0);
         let (budget, observers) = (Budget::new(u64::MAX), Observers::new(false).into());
@@ -191,7 +191,7 @@ mod tests {
         let managed = broker.clone();
         let mut manage = move || manager.handle(|| commands.try_recv().ok(), &managed.router, &mut managed.turn(now));
         let mut handshake = Handshake::default();
-        let connect = b"\x10\x13\0\x04MQTT\x04\x26\0\x0a\0\x01c\0\x01w\0\x01x";
+        let connect = b"\x10\x13\0\x04MQTT\x04\x24\0\x0a\0\x01c\0\x01w\0\x01x";
         let request = handshake.receive(connect, &broker, now).unwrap().unwrap();
         let answer = request.attach(Principal::internal("test"), &broker);
         manage();
@@ -209,6 +209,15 @@ mod tests {
         };
         assert_eq!((turn(0, false).unwrap(), turn(20_000, true).unwrap()), (Timestamp(15_000), Timestamp(35_000)));
         assert!(matches!(turn(35_001, false), Err(Close::KeepAlive(10))));
+    }
+
+    #[tokio::test]
+    async fn a_session_is_offline_before_its_socket_closes_however_busy_the_manager_is() {
+        let (broker, client, _manage) = connect().await;
+        let session = client.session().clone();
+        assert!(session.lock().is_online());
+        Driver::new(client).close(&Close::Hangup, &mut broker.turn(Timestamp(0)));
+        assert!(!session.lock().is_online());
     }
 
     /// Tokio adds 104 bytes. Past 512, the alignment of a task makes it take 768.

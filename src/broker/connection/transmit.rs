@@ -13,7 +13,7 @@ use crate::base::{Timestamp, critical};
 use crate::broker::journal::{CommitPoint, Health, Journal};
 use crate::broker::manager::Unavailable;
 use crate::broker::routing::Router;
-use crate::broker::session::{Eviction, Outbox, Session};
+use crate::broker::session::{Eviction, Lifetime, Outbox, Session};
 use crate::broker::turn::Turn;
 use crate::mqtt::codec::{DecodeError, Flow, Frame, Framer, PacketType, ReasonFields};
 use crate::observe::Direction;
@@ -137,7 +137,6 @@ impl Connection {
         self.attachment.disconnect.discards_will |= cause.is_due_to(Unavailable::Draining);
         let gets_messages = self.replies.has_sent_first && !matches!(cause, Close::Revoked(_));
         let outbox = if gets_messages { self.session().lock().last_outbox() } else { Outbox::default() };
-        turn.take_commit_point();
         let mut disconnect = Vec::new();
         let reason = if self.bridge().is_some() { cause.reason_as_client() } else { cause.reason() };
         if let Some(reason) = reason.filter(|_| self.version().is_v5()) {
@@ -146,6 +145,12 @@ impl Connection {
             });
         }
         self.note_sent(outbox.slices(0).chain([IoSlice::new(&disconnect)]), outbox.len() + disconnect.len(), turn);
+        // The manager does this too, but perhaps only after the client has seen the socket close. What came in between
+        // would count as sent.
+        if self.session().lifetime != Lifetime::Connection && self.bridge().is_none() {
+            self.session().lock().detach(turn);
+        }
+        turn.take_commit_point();
         LastPackets { outbox, replies: self.replies, disconnect }
     }
 }
