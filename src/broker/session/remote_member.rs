@@ -77,10 +77,16 @@ impl LockedSession<'_> {
         }
     }
 
-    /// For when rights may have changed.
-    pub fn renew_remote_member(&mut self, policies: &ListenerPolicies) {
+    pub fn lift_bars(&mut self) {
         if let Some(member) = self.remote_member_mut() {
             member.barred.clear();
+        }
+    }
+
+    /// For when rights may have changed.
+    pub fn renew_remote_member(&mut self, policies: &ListenerPolicies) {
+        if self.is_remote_member() {
+            self.lift_bars();
             self.set_principal(self.principal().renew(&self.session.client_id, policies).principal);
         }
     }

@@ -1,5 +1,7 @@
 //! Users, roles, bans and tokens, which are the same on every node.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -91,6 +93,31 @@ fn status_warns_while_the_nodes_differ_in_their_files() {
     nodes[1].write("passwd", password_file(&["a"]));
     nodes[1].reload();
     assert_eq!(nodes[0].json(&["status"])["warnings"], json!([]));
+}
+
+#[test]
+fn a_member_that_gains_a_right_gets_its_groups_messages_although_its_node_reloads_last() {
+    let tenancy = Tenancy::new();
+    let acl = |readable: &str| format!("topic readwrite $end/#\ntopic write jobs/#\ntopic read jobs/{readable}\n");
+    let [mut keeper, mut other] = ["n0", "n1"].map(|name| {
+        let node = Broker::prepare(&(Engine::shared().table(&tenancy.0, name) + "[auth]\nacl_file = 'acl'"));
+        node.write("acl", acl("old"));
+        started(node)
+    });
+    let (mut member, mut publisher) =
+        (other.subscriber(V5, "member", "$share/g/jobs/+", 1), keeper.client(V5, "publisher"));
+    keeper.write("acl", acl("+"));
+    keeper.reload();
+    publisher.publish(Publish::new("jobs/new", "", 1));
+    keeper.log.wait_for_discards("$share/g/jobs/+", "denied", 1);
+
+    other.write("acl", acl("+"));
+    other.reload();
+    let start = Instant::now();
+    while member.drain().is_empty() {
+        assert!(start.elapsed() < PATIENCE, "the member is still passed over");
+        publisher.publish(Publish::new("jobs/new", "", 1));
+    }
 }
 
 #[test]
