@@ -15,9 +15,7 @@ fn packets_pipelined_behind_connect_are_answered_in_order() {
         client.write(&requests.map(|words| spell(version, words)).concat());
         assert_eq!(client.expect_connack(), 0);
         assert!(!client.connack.session_present);
-        assert_eq!(client.next_reply(), Packet::SubAck(1, vec![0]));
-        assert_eq!(client.next_reply(), Packet::Ack(PubAck, 2, 0));
-        assert_eq!(client.next_reply(), Packet::PingResp);
+        client.expect_replies(vec![Packet::SubAck(1, vec![0]), Packet::Ack(PubAck, 2, 0), Packet::PingResp]);
         client.expect("t", "x", 0);
         client.expect_no_more();
     });

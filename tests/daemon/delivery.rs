@@ -136,10 +136,11 @@ fn replies_leave_in_the_order_of_their_requests() {
             requests.iter().zip(1..).map(|(&(to, qos), n)| Publish::new(to, "x", qos).id(99 - n)).collect();
         let bytes = messages.iter().flat_map(|message| [message.encode(version), frame(0xC0, &[])]);
         publisher.write(&bytes.collect::<Vec<_>>().concat());
-        for message in messages {
-            publisher.expect_ack(if message.qos == 1 { PubAck } else { PubRec }, message.id);
-            assert_eq!(publisher.next_reply(), Packet::PingResp);
-        }
+        let replies = messages.iter().flat_map(|Publish { topic, qos, id, .. }| {
+            let code = if topic == "unheard" { version.pick(0, 0x10) } else { 0 };
+            [Packet::Ack(if *qos == 1 { PubAck } else { PubRec }, *id, code), Packet::PingResp]
+        });
+        publisher.expect_replies(replies.collect());
     });
 }
 

@@ -22,7 +22,6 @@ fn a_crowd_gets_every_message_in_order_and_each_member_on_its_own_terms() {
     let mut publisher = broker.subscriber(V5, "publisher", "t/#", NO_LOCAL);
 
     // In a cluster, the order holds only among messages that are published at QoS 0, and among the others.
-    let is_spread = std::env::var_os("SPREAD").is_some();
     // Runs of every length, ended by another topic, a higher QoS, a large payload or the limit on a run's size.
     let messages = Vec::from_iter((0..1000).map(|n| {
         let size = if n % 301 == 7 {
@@ -35,7 +34,7 @@ fn a_crowd_gets_every_message_in_order_and_each_member_on_its_own_terms() {
         let message = Publish::new(
             if n % 97 == 3 { "t/b" } else { "t/a" },
             format!("{n:size$}"),
-            u8::from(n % 211 == 5 && !is_spread),
+            u8::from(n % 211 == 5 && !is_spread()),
         );
         message.with(MessageExpiry(600)).with(ContentType(n.to_string()))
     }));

@@ -68,13 +68,15 @@ fn a_subscriber_that_races_a_retaining_publisher_ends_with_the_last_value() {
             });
             subscriber.subscribe(&topic, 0);
         });
-        let mut last = 0;
-        while last < 49 {
-            let number = subscriber.receive().text().parse().unwrap();
-            assert!(number >= last, "{number} came after {last}");
-            last = number;
+        publisher.publish(Publish::new(&topic, "end", 0));
+        let number = |message: Publish| Some((message.text().parse::<usize>().ok()?, message.retain));
+        let received = Vec::from_iter(std::iter::from_fn(|| number(subscriber.receive())));
+        // The retained value can pass live ones that are still on their way, but it never comes behind a newer one.
+        for (index, (number, _)) in received.iter().enumerate() {
+            let is_newer_and_live = |(earlier, retain): &(usize, bool)| earlier > number && !retain;
+            assert!(!received[..index].iter().any(is_newer_and_live), "{received:?}");
         }
-        assert!(subscriber.drain().iter().all(|late| late.text() == "49"));
+        assert!(matches!(received.last(), Some((49, _))), "{received:?}");
     }
 }
 
@@ -159,7 +161,10 @@ fn a_request_that_two_nodes_take_at_once_is_delivered_once() {
         || Publish::numbered("door", 300, 1).map(|one| one.clone().with(UserProperty("id".into(), one.text().into())));
     each([0, 1], |node| cluster[node].client(V5, &format!("p{node}")).publish_all(requests()));
     for subscriber in &mut subscribers {
-        subscriber.expect_all(requests());
+        // Either publisher may win each request, and there is no order between the two.
+        let mut numbers = Vec::from_iter(requests().map(|_| subscriber.receive().text().parse::<usize>().unwrap()));
+        numbers.sort_unstable();
+        assert_eq!(numbers, Vec::from_iter(0..300));
         subscriber.expect_no_more();
     }
 }

@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn replay_selects_by_topic_and_by_any_form_of_time() {
     let broker = Broker::with(&format!("{ADMIN}{METERS}"));
-    broker.client(V5, "publisher").publish_all(readings(0..30, 0));
+    broker.client(V5, "publisher").publish_all(readings(0..30, qos_kept_at_once()));
     let payloads = |options: &[&str]| column(&broker.json_lines(&[&["replay", "meters"], options].concat()), "payload");
     assert_eq!(payloads(&["--since", "1h", "--until", "now"]), numbers(0..30));
     assert_eq!(payloads(&["--topic", "+/3/#", "--since", "@4", "--until", "@23"]), numbers([13]));

@@ -19,6 +19,11 @@ fn readings(numbers: impl IntoIterator<Item = usize>, qos: u8) -> impl Iterator<
         .map(move |number| Publish::new(&format!("meters/{}/power", number % 10), number.to_string(), qos))
 }
 
+/// The lowest QoS at which a message is in its stream once it has been accepted. A cluster adds QoS 0 a moment later.
+fn qos_kept_at_once() -> u8 {
+    is_spread().into()
+}
+
 fn user_property<'a>(publish: &'a Publish, wanted: &str) -> Option<&'a str> {
     publish.properties.iter().find_map(|property| match property {
         UserProperty(name, value) if name == wanted => Some(&**value),

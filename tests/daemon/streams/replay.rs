@@ -25,7 +25,7 @@ fn the_past_runs_into_live_traffic_with_no_gap_and_no_repeat() {
 fn a_message_comes_with_its_own_properties_its_offset_and_a_time_that_finds_it_again() {
     let broker = Broker::with(METERS);
     let mut publisher = broker.client(V5, "publisher");
-    publisher.publish(Publish::new("meters/old", "", 0));
+    publisher.publish(Publish::new("meters/old", "", qos_kept_at_once()));
     let mut now = broker.subscriber(V5, "now", "$replay/meters/now/#", 2 | RETAIN_AS_PUBLISHED);
     let own = [ContentType("text/csv".into()), UserProperty("a".into(), "b".into())];
     publisher.publish(Publish { properties: own.to_vec(), ..Publish::new("meters/new", "1", 2).retained() });

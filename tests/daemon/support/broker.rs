@@ -47,7 +47,7 @@ impl Broker {
     /// Makes the folder and configuration but starts nothing, so that a test can add files first.
     pub fn prepare(config: &str) -> Self {
         let (log, addresses, processes, other_nodes, opened) = Default::default();
-        let (tenancy, folder) = (env::var_os("SPREAD").map(|_| Tenancy::new()), TempDir::new().unwrap());
+        let (tenancy, folder) = (is_spread().then(Tenancy::new), TempDir::new().unwrap());
         let broker = Self { log, addresses, processes, other_nodes, opened, tenancy, folder };
         broker.configure(config);
         broker
@@ -80,8 +80,10 @@ impl Broker {
     /// Sends SIGHUP and waits until the configuration is in force. Listeners that it opens join [`Self::addresses`].
     #[track_caller]
     pub fn reload(&mut self) {
-        self.signal(Signal::HUP);
-        for _ in &self.processes {
+        assert!(!self.processes.is_empty(), "the broker is running");
+        // The first node has the first group, which would discard what it may give to a member whose node still refuses it.
+        for process in self.processes.iter().rev() {
+            kill_process(Pid::from_child(process), Signal::HUP).unwrap();
             let outcome =
                 self.log.wait(|line| line.is("reloaded") || line.field("message").starts_with("reload failed"));
             assert!(outcome.is("reloaded"), "the reload failed");
@@ -241,6 +243,10 @@ impl Drop for Broker {
         }
         assert!(thread::panicking() || !panicked, "the broker panicked");
     }
+}
+
+pub fn is_spread() -> bool {
+    env::var_os("SPREAD").is_some()
 }
 
 fn overlay(base: &mut Value, extra: Value) {

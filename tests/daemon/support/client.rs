@@ -10,7 +10,7 @@ use super::packet::AckKind::{self, PubAck, PubComp, PubRec, PubRel};
 use super::packet::Property::{self, *};
 use super::packet::Version::{self, V5, V31};
 use super::packet::{ConnAck, Connect, Packet, Publish};
-use super::{PATIENCE, decode, encode};
+use super::{PATIENCE, decode, encode, is_spread};
 
 /// Deliveries and replies may interleave, so waiting for one sets the other aside for later.
 pub struct Client {
@@ -331,6 +331,16 @@ impl Client {
     #[track_caller]
     pub fn next_reply(&mut self) -> Packet {
         self.next_where(|packet| !matches!(packet, Packet::Publish(_)))
+    }
+
+    /// Expects these replies in this order. In a cluster that is busy, a SUBACK may come later and a PINGRESP earlier.
+    #[track_caller]
+    pub fn expect_replies(&mut self, mut expected: Vec<Packet>) {
+        let mut got = Vec::from_iter(expected.iter().map(|_| self.next_reply()));
+        for replies in [&mut got, &mut expected].into_iter().filter(|_| is_spread()) {
+            replies.sort_by_key(|reply| (matches!(reply, Packet::SubAck(..)), *reply != Packet::PingResp));
+        }
+        assert_eq!(got, expected);
     }
 
     #[track_caller]

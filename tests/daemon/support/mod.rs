@@ -19,7 +19,7 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use broker::Broker;
+pub use broker::{Broker, is_spread};
 pub use client::Client;
 pub use encode::{frame, spell};
 pub use engine::{Engine, Tenancy};
