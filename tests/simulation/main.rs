@@ -3,6 +3,7 @@
 mod budgets;
 mod histories;
 mod power_cuts;
+mod slow_inbox;
 mod streams;
 #[path = "../wire/mod.rs"]
 mod wire;

@@ -25,7 +25,7 @@ pub enum Item<'a> {
     },
     /// Asks for a client id, with its session.
     Request(#[serde(borrow)] SessionRequest<'a>),
-    /// The client id has no session here, and is to be claimed.
+    /// The client id has no session here and is to be claimed, or has a later one and is to be asked for again.
     Retry {
         client_id: &'a str,
     },
@@ -114,4 +114,6 @@ pub struct SessionRequest<'a> {
     pub user: Option<&'a str>,
     pub address: Option<SocketAddr>,
     pub clean_start: bool,
+    /// That of the control log while the connection waited.
+    pub version: u64,
 }

@@ -54,6 +54,7 @@ impl Manager {
             user: principal.identity.user(),
             address: if let Address::Ip(address) = principal.peer.address { Some(address) } else { None },
             clean_start: waiting.is_some_and(|attach| attach.clean_start),
+            version: cluster.state().summary.version,
         };
         cx.turn.send(holder, &Item::Request(request));
         self.cluster.claims.asked.insert(client_id.clone(), (holder, now));

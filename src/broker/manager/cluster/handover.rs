@@ -6,17 +6,19 @@ use super::loader::Loader;
 use super::state::{Awaited, Handover, PartitionWork};
 use crate::auth::{Address, Denial};
 use crate::broker::cluster::{Item, SessionRequest, SyncKind};
-use crate::broker::journal::PartitionId;
+use crate::broker::journal::{PartitionId, SessionId};
 use crate::broker::manager::connecting::note_takeover;
 use crate::broker::manager::context::Context;
+use crate::broker::manager::registry::Registration;
 use crate::broker::manager::state::Manager;
 use crate::broker::session::Eviction;
+use crate::broker::turn::Turn;
 use crate::observe::{Ending, UserAndAddress, clip};
 
 impl Manager {
     /// The partition `from` has a client for an id that it takes this one to hold. It asks again if it gets no answer.
     pub(super) fn handle_request(&mut self, from: PartitionId, request: &SessionRequest<'_>, cx: &mut Context<'_, '_>) {
-        let &SessionRequest { epoch, client_id: name, contender, user, address, clean_start } = request;
+        let &SessionRequest { epoch, client_id: name, contender, user, address, clean_start, version } = request;
         let (client_id, client) = (Arc::from(name), cx.turn.own_partition().cluster.keys.client(name));
         let work = &self.cluster;
         let is_busy = work.handovers.contains_key(name)
@@ -28,7 +30,10 @@ impl Manager {
             return;
         }
         self.check_deadline(&client_id, cx);
-        if !self.owns(name, cx.turn) {
+        self.note_session_ages(cx.turn);
+        // The client id may have left and come back since. Then the connection that asked has long been served.
+        let is_later = |it: &Registration| self.cluster.session_ages.has_come_after(it.session.id, version);
+        if !self.owns(name, cx.turn) || self.sessions.get(name).is_some_and(is_later) {
             return cx.turn.send(from, &Item::Retry { client_id: name });
         }
         let mut ends = clean_start;
@@ -48,6 +53,11 @@ impl Manager {
             }
         }
         self.begin_handover(&client_id, (from, ends), cx);
+    }
+
+    pub(super) fn note_session_ages(&mut self, turn: &Turn<'_>) {
+        let version = || turn.own_partition().cluster.state().summary.version;
+        self.cluster.session_ages.note(SessionId(self.subscriptions.last_id), version);
     }
 
     pub(super) fn begin_handover(

@@ -15,6 +15,7 @@ mod opening;
 mod overloads;
 mod postponing;
 mod run;
+mod session_ages;
 mod state;
 mod syncs;
 mod transfers;

@@ -77,6 +77,7 @@ impl Manager {
             self.cluster.may_advance = false;
         }
         self.release_due(cx);
+        self.note_session_ages(cx.turn);
         self.cluster.syncs.announce(cx.turn);
     }
 

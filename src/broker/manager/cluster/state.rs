@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::claims::Claims;
 use super::holders::OfflineHolders;
 use super::loader::Loader;
+use super::session_ages::SessionAges;
 use super::syncs::Syncs;
 use crate::base::Timestamp;
 use crate::broker::cluster::{Overload, QueueLengths, RouteKey};
@@ -28,6 +29,7 @@ pub struct PartitionWork {
     /// The number of the last item that has been acted on from each partition.
     pub received: BTreeMap<PartitionId, Lsn>,
     pub claims: Claims,
+    pub session_ages: SessionAges,
     /// The connections that are being attached have just been granted their client id.
     pub is_granting: bool,
     pub syncs: Syncs,
