@@ -73,7 +73,10 @@ fn producers_that_race_get_each_request_through_once() {
     let mut subscriber = broker.subscriber(V5, "lock", "#", 1);
     let commands = || (0..2000).map(|number| command("doors/1", &number.to_string(), 1));
     thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| broker.client(V5, "").publish_all(commands())))));
-    subscriber.expect_all(commands());
+    let mut numbers = Vec::from_iter(commands().map(|_| subscriber.receive().text().parse::<usize>().unwrap()));
+    // Producers on different nodes have no order between them.
+    is_spread().then(|| numbers.sort_unstable());
+    assert_eq!(numbers, Vec::from_iter(0..2000));
     subscriber.expect_no_more();
 }
 

@@ -37,6 +37,14 @@ struct FrameHeader {
     messages: u64,
 }
 
+#[derive(Default)]
+struct Intake {
+    /// For each node, how many messages it has sent here.
+    received: BTreeMap<NodeId, u64>,
+    /// The position at which the control log was last waited for in vain. Until it goes on, no frame waits again.
+    stalled_at: Option<u64>,
+}
+
 impl Node {
     /// Sends what waits. `sent` has, for each node, how many messages it has been sent.
     pub(super) async fn relay(&self, sent: &mut BTreeMap<NodeId, u64>) {
@@ -71,18 +79,18 @@ impl Node {
 
     /// Takes every frame that has been read before the connection reads more, so a backlog stays with the server.
     pub(super) async fn take_frames(self: Arc<Self>, mut frames: Subscription) {
-        let mut received = BTreeMap::new();
+        let mut intake = Intake::default();
         while let Some(frame) = unconstrained(frames.next()).await {
-            self.take_frame(&frame.payload, &mut received)
+            self.take_frame(&frame.payload, &mut intake)
                 .await
                 .unwrap_or_else(|cause| self.jetstream().report_failure(&cause));
         }
     }
 
-    async fn take_frame(&self, frame: &[u8], received: &mut BTreeMap<NodeId, u64>) -> Result {
+    async fn take_frame(&self, frame: &[u8], intake: &mut Intake) -> Result {
         let mut items = format::contents(frame)?;
         let FrameHeader { from, to, version, before, messages } = format::take(&mut items)?;
-        let received = received.entry(from).or_default();
+        let received = intake.received.entry(from).or_default();
         // A frame that has been overtaken is counted already.
         if before < *received {
             return Ok(());
@@ -91,8 +99,12 @@ impl Node {
         // The partition may have just been given to this node. And a session that moves has to know on which side of its
         // switch a message is.
         let is_behind = || version > self.follower.applied().1;
-        if is_behind() && (!self.owns(to) || !self.cluster.state().summary.transfers.is_empty()) {
-            timeout(MAX_WAIT, self.follower.until_version(version)).await.ok();
+        if is_behind()
+            && intake.stalled_at != Some(self.follower.applied().0)
+            && (!self.owns(to) || !self.cluster.state().summary.transfers.is_empty())
+            && timeout(MAX_WAIT, self.follower.until_version(version)).await.is_err()
+        {
+            intake.stalled_at = Some(self.follower.applied().0);
         }
         // A frame that is passed on can be overtaken, which only a group allows [MQTT-4.6.0-6].
         let can_be_passed_on = to.role() == Role::Groups && !is_behind();
@@ -146,4 +158,5 @@ impl Node {
     }
 }
 
-const MAX_WAIT: Duration = Duration::from_millis(100);
+/// For the control log. Past this, a session that is moving can miss a message, or get it twice.
+const MAX_WAIT: Duration = Duration::from_secs(2);

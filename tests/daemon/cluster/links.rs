@@ -1,5 +1,8 @@
 //! A link to the engine that is slow, or loses answers.
 
+use std::thread;
+use std::time::Duration;
+
 use super::*;
 
 /// A node on a single server, which it reaches through the link.
@@ -20,6 +23,27 @@ fn a_large_message_crosses_a_slow_link() {
     node.stop(Signal::TERM);
     node.run();
     node.resume(&device).expect_all([sized("device", 3 << 10)]);
+}
+
+#[test]
+fn a_session_that_leaves_a_node_which_is_behind_in_the_log_gets_qos_0_once() {
+    let (cluster, link) = (Cluster::with(""), Link::new());
+    let far = behind(&link, &cluster.tenancy.0, "");
+    let (device, mut publisher) = (offline_session(&far, "device"), cluster[0].client(V5, "publisher"));
+    link.delay_first(Duration::from_millis(200));
+    let mut client = cluster[1].resume(&device);
+    let mut sent = Vec::new();
+    thread::scope(|scope| {
+        // This is answered once the move has ended.
+        let subscribing = scope.spawn(|| client.subscribe("other", 0));
+        for message in Publish::numbered("device", usize::MAX, 0).take_while(|_| !subscribing.is_finished()) {
+            publisher.publish(message.clone());
+            sent.push(message);
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+    client.expect_all(sent);
+    client.expect_no_more();
 }
 
 #[test]

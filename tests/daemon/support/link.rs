@@ -24,6 +24,8 @@ struct State {
     /// Nor does the other side of those that began before this one.
     deaf_before: u32,
     latency: Duration,
+    /// What the first connection has on top.
+    first_latency: Duration,
     /// Bytes a second each way, for all connections together.
     rate: Option<u32>,
     /// For each way, when it has carried what it has taken so far.
@@ -41,6 +43,7 @@ impl Link {
             for near in listener.incoming().flatten() {
                 let mut state = shared.lock().unwrap();
                 let Some(far) = state.target.and_then(|target| TcpStream::connect(target).ok()) else { continue };
+                let is_first = state.carried == 0;
                 for (way, (from, to)) in [(&near, &far), (&far, &near)].into_iter().enumerate() {
                     let (from, to, era, shared) =
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), state.era, shared.clone());
@@ -48,7 +51,8 @@ impl Link {
                         let mut state = shared.lock().unwrap();
                         state.carried += bytes;
                         // A full read has waited behind the one before.
-                        let latency = if bytes < BUFFER { state.latency } else { Duration::ZERO };
+                        let latency = state.latency + if is_first { state.first_latency } else { Duration::ZERO };
+                        let latency = if bytes < BUFFER { latency } else { Duration::ZERO };
                         let (delay, is_muted) =
                             (state.occupy(way, bytes) + latency, era < [state.deaf_before, state.muted_before][way]);
                         let passes = era >= state.frozen_before && !is_muted;
@@ -104,6 +108,11 @@ impl Link {
     /// Holds up each read, either way.
     pub fn delay(&self, latency: Duration) {
         self.state.lock().unwrap().latency = latency;
+    }
+
+    /// Like [`Self::delay`], but only for the first connection. That is a node's for the control log.
+    pub fn delay_first(&self, latency: Duration) {
+        self.state.lock().unwrap().first_latency = latency;
     }
 
     /// Turns new connections away, and leaves the open ones as they are.
