@@ -2,8 +2,8 @@
 
 mod budgets;
 mod histories;
+mod lagging;
 mod power_cuts;
-mod slow_inbox;
 mod streams;
 #[path = "../wire/mod.rs"]
 mod wire;

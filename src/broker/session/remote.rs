@@ -25,7 +25,7 @@ pub(super) struct RemoteMember {
     pub given: Given,
     /// It has room while `given` is below this.
     pub limit: Amount,
-    /// The topics that its own node has lately found it unable to read. Only that knows what the hook has said.
+    /// The topics that its own node has found it unable to read. Only that knows what the hook has said.
     pub barred: BTreeSet<Box<[u8]>>,
 }
 

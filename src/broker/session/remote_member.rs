@@ -77,16 +77,10 @@ impl LockedSession<'_> {
         }
     }
 
-    pub fn lift_bars(&mut self) {
-        if let Some(member) = self.remote_member_mut() {
-            member.barred.clear();
-        }
-    }
-
     /// For when rights may have changed.
     pub fn renew_remote_member(&mut self, policies: &ListenerPolicies) {
-        if self.is_remote_member() {
-            self.lift_bars();
+        if let Some(member) = self.remote_member_mut() {
+            member.barred.clear();
             self.set_principal(self.principal().renew(&self.session.client_id, policies).principal);
         }
     }

@@ -150,10 +150,10 @@ impl Follower {
         self.with_syncs(|syncs, _, _| syncs.note_confirmed(id, version));
     }
 
-    pub fn take_report(&self, report: Report) {
+    pub fn take_report(&self, mut report: Report) {
         if report.node != self.cluster.node && self.cluster.state().summary.nodes.contains_key(&report.node) {
-            self.with_syncs(|syncs, _, _| syncs.note_report(&report));
-            self.cluster.loads.lock().extend(report.loads);
+            self.cluster.loads.lock().extend(std::mem::take(&mut report.loads));
+            self.with_syncs(|syncs, _, _| syncs.note_report(report));
         }
     }
 
@@ -165,14 +165,14 @@ impl Follower {
     /// This node's report, and the nodes that wait for it.
     pub fn due_report(&self) -> (Report, Vec<NodeId>) {
         let syncs = &mut *self.syncs.lock();
-        (syncs.report(), syncs.take_askers())
+        (syncs.report(self.applied().1), syncs.take_askers())
     }
 
     /// The report that goes to all nodes with each heartbeat.
     pub fn full_report(&self) -> Report {
         let own = Vec::from_iter(self.attached.lock().keys().copied());
         let loads = own.into_iter().filter_map(|id| Some((id, self.cluster.loads.lock().get(&id)?.clone()))).collect();
-        Report { loads, ..self.syncs.lock().report() }
+        Report { loads, ..self.syncs.lock().report(self.applied().1) }
     }
 
     fn with_syncs(&self, change: impl FnOnce(&mut Syncs, &ControlState, Timestamp)) {

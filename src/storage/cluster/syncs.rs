@@ -30,6 +30,8 @@ pub struct Syncs {
     /// The nodes that wait for a report, each with the versions that it waits for.
     askers: BTreeSet<(u64, NodeId)>,
     waiting: Vec<WaitingSync>,
+    /// The reports of nodes that had read more of the log than this one has.
+    early: Vec<Report>,
     updates: Vec<(PartitionId, Update)>,
 }
 
@@ -49,11 +51,13 @@ pub struct Report {
     /// Each of its partitions has sent all that it has routed before this version.
     pub partitions: Vec<(PartitionId, u64)>,
     pub loads: Vec<(PartitionId, Load)>,
+    /// The log has all that they have sent to it, such as retained messages, by this version.
+    pub applied: u64,
 }
 
 impl Syncs {
     pub fn new(node: NodeId, started: Timestamp) -> Self {
-        let (heard, own, partitions, nodes, askers, waiting, updates) = Default::default();
+        let (heard, own, partitions, nodes, askers, waiting, early, updates) = Default::default();
         Self {
             node,
             started,
@@ -66,6 +70,7 @@ impl Syncs {
             nodes,
             askers,
             waiting,
+            early,
             updates,
         }
     }
@@ -111,21 +116,28 @@ impl Syncs {
         }
     }
 
-    pub fn note_report(&mut self, report: &Report) {
-        raise(&mut self.nodes, report.node, report.version);
-        report.partitions.iter().for_each(|&(id, version)| raise(&mut self.partitions, id, version));
+    pub fn note_report(&mut self, report: Report) {
+        self.early.extend((self.early.len() < MAX_EARLY).then_some(report));
+    }
+
+    fn take_due_reports(&mut self, state: &ControlState) {
+        for report in self.early.extract_if(.., |report| report.applied <= state.summary.version) {
+            raise(&mut self.nodes, report.node, report.version);
+            report.partitions.iter().for_each(|&(id, version)| raise(&mut self.partitions, id, version));
+        }
     }
 
     fn own_version(&self) -> u64 {
         self.own.values().copied().min().unwrap_or(self.requested)
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self, applied: u64) -> Report {
         Report {
             node: self.node,
             version: self.own_version(),
             partitions: self.own.clone().into_iter().collect(),
             loads: Vec::new(),
+            applied,
         }
     }
 
@@ -145,6 +157,7 @@ impl Syncs {
         now: Timestamp,
         is_at_rest: impl Fn(PartitionId) -> bool,
     ) -> Vec<(PartitionId, Update)> {
+        self.take_due_reports(state);
         if std::mem::replace(&mut self.told, self.requested) < self.requested {
             for (id, confirmed) in self.own.clone() {
                 // A group's members are changed by its manager, and what that routes itself counts for a flush.
@@ -194,5 +207,7 @@ fn raise<K: Ord>(versions: &mut BTreeMap<K, u64>, key: K, version: u64) {
     *known = version.max(*known);
 }
 
+/// Further reports are dropped. What they say comes again with each heartbeat.
+const MAX_EARLY: usize = 1024;
 /// From when a heartbeat is sent.
 pub const LEASE: Duration = Duration::from_millis(1500);

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::base::Timestamp;
 use crate::broker::cluster::{Given, Partition};
 use crate::broker::discarding::Addressee;
 use crate::broker::journal::{Amount, SessionId};
@@ -96,16 +94,4 @@ impl Manager {
         declined_by.and_then(|client_id| members.get(client_id)).inspect(|session| session.lock().bar(message.topic));
         group.lock().offer_and_record(&mut RoutedMessage::borrowed(message), options, turn);
     }
-
-    /// Lets members be given again the topics that they have declined. Their nodes may have reloaded since.
-    pub(super) fn lift_bars(&mut self, now: Timestamp) {
-        if self.cluster.next_lifting <= now {
-            self.cluster.next_lifting = now + MAX_BAR;
-            let members = self.cluster.groups.values().flat_map(|(_, members)| members.values());
-            members.for_each(|session| session.lock().lift_bars());
-        }
-    }
 }
-
-/// Time enough for a message to be declined by one member after another.
-const MAX_BAR: Duration = Duration::from_secs(5);
