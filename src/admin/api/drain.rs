@@ -55,6 +55,9 @@ pub async fn start_drain(State(admin): Admin, Query(options): Query<Options>) ->
     let disconnect_all = async move { disconnect(own.clone(), clients(&own).await.unwrap_or_default(), rate).await };
     let task = tokio::spawn(disconnect_all).abort_handle();
     admin.drain.lock().replace(task).inspect(|earlier| earlier.abort());
+    if let Some(node) = &admin.handles.cluster {
+        node.until_draining().await;
+    }
     show_drain(State(admin)).await
 }
 

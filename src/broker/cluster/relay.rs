@@ -58,14 +58,16 @@ impl Relay {
         frame.messages += messages;
         drop(all);
         if was_idle {
-            self.wake();
+            self.has_frames.notify_one();
         }
         Ok(())
     }
 
     /// For when frames that were left may have become ready.
-    pub fn wake(&self) {
-        self.has_frames.notify_one();
+    pub fn review(&self) {
+        if !self.frames.lock().is_empty() {
+            self.has_frames.notify_one();
+        }
     }
 
     /// Resolves when there may be something to [`Self::take`].

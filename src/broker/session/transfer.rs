@@ -176,7 +176,9 @@ impl LockedSession<'_> {
     pub fn take_forwarded(&mut self, routed: &mut RoutedMessage<'_>, options: &DeliveryOptions, turn: &mut Turn<'_>) {
         if options.qos != QoS::AtMostOnce {
             self.enqueue_and_record(routed, options, turn);
-        } else if !routed.message.is_expired(turn.now) && self.check_may_read(routed.message.topic(), turn) {
+        } else if routed.message.is_expired(turn.now) {
+            self.discard().count_on(Discard::Expired, routed.message.topic, turn);
+        } else if self.check_may_read(routed.message.topic(), turn) {
             self.offer_at_qos_0(routed, options, turn);
         }
     }

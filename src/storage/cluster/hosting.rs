@@ -44,8 +44,6 @@ impl Node {
                     (epoch, stop, tokio::spawn(self.clone().keep((id, epoch), host.clone(), stopped.shared())))
                 });
             }
-            // What waits for a partition that has gone to another node follows it.
-            self.cluster.relay.wake();
             if is_reassigned.changed().await.is_err() {
                 join_all(keepers.into_values().map(|(.., task)| task)).await;
                 return;

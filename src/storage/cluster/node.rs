@@ -17,7 +17,7 @@ use super::mirror::Mirror;
 use super::nats::JetStream;
 use super::running::RunningPartition;
 use crate::base::{Budget, Clock};
-use crate::broker::cluster::{Cluster, LogEntry, NodeId};
+use crate::broker::cluster::{Cluster, ControlState, LogEntry, NodeId};
 use crate::broker::journal::PartitionId;
 use crate::config::{self, Config, Storage};
 use crate::observe::{DiscardCounts, Observers};
@@ -91,6 +91,12 @@ impl Node {
     /// Has the node hand its partitions and its offline sessions to the others, or no longer.
     pub fn set_draining(self: &Arc<Self>, is_draining: bool) {
         self.announce(LogEntry::Drain { node: self.id, is_draining });
+    }
+
+    /// Waits a moment at most, until the log has given the partitions of this node that is being drained to the others.
+    pub async fn until_draining(&self) {
+        let is_draining = |state: &ControlState| state.summary.nodes.get(&self.id).is_none_or(|own| own.is_draining);
+        timeout(Duration::from_secs(2), self.follower.until(is_draining)).await.ok();
     }
 
     /// Makes sure that the cluster has the partitions which a configuration needs.

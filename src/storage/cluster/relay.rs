@@ -48,7 +48,7 @@ struct Intake {
 impl Node {
     /// Sends what waits. `sent` has, for each node, how many messages it has been sent.
     pub(super) async fn relay(&self, sent: &mut BTreeMap<NodeId, u64>) {
-        for (to, frames) in self.cluster.relay.take(|to| !self.owns(to) || self.taker(to).is_some()) {
+        for (to, frames) in self.cluster.relay.take(|to| !self.is_being_opened(to)) {
             let Some(node) = self.cluster.state().owner(to) else { continue };
             let (before, version) = (sent.entry(node).or_default(), self.follower.applied().1);
             for RelayFrame { bytes: items, messages } in frames {
@@ -77,7 +77,8 @@ impl Node {
         sent.is_ok()
     }
 
-    /// Takes every frame that has been read before the connection reads more, so a backlog stays with the server.
+    /// Takes every frame that has been read before the connection reads more, so a backlog stays with the server. Only
+    /// while a frame waits for the control log do others gather here.
     pub(super) async fn take_frames(self: Arc<Self>, mut frames: Subscription) {
         let mut intake = Intake::default();
         while let Some(frame) = unconstrained(frames.next()).await {
@@ -106,7 +107,7 @@ impl Node {
         {
             intake.stalled_at = Some(self.follower.applied().0);
         }
-        // A frame that is passed on can be overtaken, which only a group allows [MQTT-4.6.0-6].
+        // One that is passed on can be overtaken, which a group allows [MQTT-4.6.0-6].
         let can_be_passed_on = to.role() == Role::Groups && !is_behind();
         // The Wills of a node that was given up have been published by another.
         if (self.owns(to) || can_be_passed_on) && !self.follower.was_given_up(from) {
@@ -136,6 +137,15 @@ impl Node {
         if !is_taken {
             self.count_lost(messages);
         }
+    }
+
+    /// Of another node's partition, that is known only while the node is joining.
+    fn is_being_opened(&self, id: PartitionId) -> bool {
+        if self.owns(id) {
+            return self.taker(id).is_none();
+        }
+        let state = self.cluster.state();
+        state.owner(id).and_then(|owner| state.summary.nodes.get(&owner)).is_some_and(|node| !node.is_listening())
     }
 
     fn owns(&self, id: PartitionId) -> bool {

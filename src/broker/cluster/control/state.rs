@@ -144,6 +144,11 @@ impl ControlState {
 }
 
 impl NodeState {
+    /// A node gets partitions as it joins, and listens for their QoS 0 by its first heartbeat.
+    pub fn is_listening(&self) -> bool {
+        self.beat > 0
+    }
+
     /// Whether it has missed so many heartbeats that nothing should be begun which it could hold up.
     pub fn is_suspect(&self) -> bool {
         self.missed.values().any(|&missed| missed > 2)
