@@ -161,6 +161,7 @@ impl BrokerState {
         for group in self.inspect(Manager::groups).blocking_recv().unwrap_or_default() {
             critical(|| group.lock().recheck_rights(&mut self.turn(clock.now())));
         }
+        self.run(|manager, cx| manager.report_changed_rights(cx.turn));
         self.router.streams.wake_readers(&mut self.turn(clock.now()));
     }
 

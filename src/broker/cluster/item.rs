@@ -73,6 +73,8 @@ pub enum Item<'a> {
         epoch: u64,
         number: u64,
     },
+    /// The sender's sessions may now read what they have declined.
+    RightsChanged,
 }
 
 /// All that a member has been given since a version of the control log.

@@ -77,6 +77,10 @@ impl LockedSession<'_> {
         }
     }
 
+    pub fn is_barred_from_any(&self) -> bool {
+        self.remote_member().is_some_and(|member| !member.barred.is_empty())
+    }
+
     /// For when rights may have changed.
     pub fn renew_remote_member(&mut self, policies: &ListenerPolicies) {
         if let Some(member) = self.remote_member_mut() {

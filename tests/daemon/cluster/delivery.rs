@@ -77,6 +77,7 @@ fn a_subscriber_that_races_a_retaining_publisher_ends_with_the_last_value() {
             assert!(!received[..index].iter().any(is_newer_and_live), "{received:?}");
         }
         assert!(matches!(received.last(), Some((49, _))), "{received:?}");
+        subscriber.expect_no_more();
     }
 }
 

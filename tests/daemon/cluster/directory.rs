@@ -1,7 +1,5 @@
 //! Users, roles, bans and tokens, which are the same on every node.
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 
 use super::*;
@@ -111,13 +109,15 @@ fn a_member_that_gains_a_right_gets_its_groups_messages_although_its_node_reload
     publisher.publish(Publish::new("jobs/new", "", 1));
     keeper.log.wait_for_discards("$share/g/jobs/+", "denied", 1);
 
+    // This one is set aside for a member that is away.
+    let mut absent = keeper.connect(&Connect::persistent(V5, "absent"));
+    absent.subscribe("$share/g/jobs/+", 1);
+    absent.disconnect();
+    keeper.subscriber(V5, "bystander", "$end/all-nodes-know", 0);
+    publisher.publish(Publish::new("jobs/new", "kept", 1));
     other.write("acl", acl("+"));
     other.reload();
-    let start = Instant::now();
-    while member.drain().is_empty() {
-        assert!(start.elapsed() < PATIENCE, "the member is still passed over");
-        publisher.publish(Publish::new("jobs/new", "", 1));
-    }
+    member.expect("jobs/new", "kept", 1);
 }
 
 #[test]

@@ -337,6 +337,8 @@ impl Client {
     #[track_caller]
     pub fn expect_replies(&mut self, mut expected: Vec<Packet>) {
         let mut got = Vec::from_iter(expected.iter().map(|_| self.next_reply()));
+        let pings = |all: &[Packet]| Vec::from_iter((0..all.len()).filter(|&index| all[index] == Packet::PingResp));
+        assert!(pings(&got).iter().zip(pings(&expected)).all(|(at, latest)| *at <= latest), "{got:?}");
         for replies in [&mut got, &mut expected].into_iter().filter(|_| is_spread()) {
             replies.sort_by_key(|reply| (matches!(reply, Packet::SubAck(..)), *reply != Packet::PingResp));
         }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::broker::cluster::{Given, Partition};
+use crate::broker::cluster::{Given, Item, Partition, Role};
 use crate::broker::discarding::Addressee;
-use crate::broker::journal::{Amount, SessionId};
+use crate::broker::journal::{Amount, Partitions, SessionId};
 use crate::broker::manager::context::Context;
 use crate::broker::manager::state::Manager;
 use crate::broker::session::Session;
@@ -93,5 +93,25 @@ impl Manager {
         };
         declined_by.and_then(|client_id| members.get(client_id)).inspect(|session| session.lock().bar(message.topic));
         group.lock().offer_and_record(&mut RoutedMessage::borrowed(message), options, turn);
+    }
+
+    /// Tells the partitions for groups that the rights of this one's sessions may have changed. That follows all that
+    /// those have declined.
+    pub fn report_changed_rights(&self, turn: &mut Turn<'_>) {
+        let Some(own) = turn.partition.filter(|own| own.id.role() == Role::Sessions) else { return };
+        let mut to = Partitions::from_iter(own.cluster.state().summary.partitions.keys().copied());
+        to.retain(|id| id.role() == Role::Groups);
+        if !to.is_empty() {
+            turn.send_to_all(to, &Item::RightsChanged);
+        }
+    }
+
+    pub(super) fn handle_rights_changed(&self, turn: &mut Turn<'_>) {
+        for (group, members) in self.cluster.groups.values() {
+            turn.work += members.len();
+            if members.values().any(|session| session.lock().is_barred_from_any()) {
+                group.lock().recheck_rights(turn);
+            }
+        }
     }
 }

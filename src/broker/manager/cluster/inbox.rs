@@ -128,6 +128,7 @@ impl Manager {
             }
             Item::Return { group, declined_by, message } => self.handle_return(group, declined_by, message, turn),
             Item::Room { group, client_id, seen, room } => self.handle_room((group, client_id), (seen, room), turn),
+            Item::RightsChanged => self.handle_rights_changed(turn),
             Item::Session(_) | Item::Request(_) | Item::Retry { .. } | Item::Refuse { .. } | Item::Marker { .. } => {}
         }
     }

@@ -84,7 +84,6 @@ impl Manager {
     fn tick(&mut self, cx: &mut Context<'_, '_>) {
         (self.cluster.next_tick, self.cluster.may_advance) = (Some(cx.turn.now + TICK), true);
         self.repeat_requests(cx);
-        self.lift_bars(cx.turn.now);
         self.limit_queues(cx.turn);
         self.announce_overloads(Some(cx.router), cx.turn);
         let Partition { id, cluster, .. } = cx.turn.own_partition();

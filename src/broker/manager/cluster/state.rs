@@ -53,7 +53,6 @@ pub struct PartitionWork {
     pub offline_holders: OfflineHolders,
     /// In a partition for groups: each by its id in the cluster, with the sessions that stand for its members.
     pub groups: BTreeMap<SessionId, (Arc<Group>, RemoteMembers)>,
-    pub next_lifting: Timestamp,
     pub crowding: Crowding,
     pub next_balancing: Timestamp,
     /// For a partition that is empty and is no node's home: since which version, and the sync that it waits for.
