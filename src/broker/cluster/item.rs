@@ -116,6 +116,6 @@ pub struct SessionRequest<'a> {
     pub user: Option<&'a str>,
     pub address: Option<SocketAddr>,
     pub clean_start: bool,
-    /// That of the control log while the connection waited.
+    /// The version of the control log when the request was made.
     pub version: u64,
 }

@@ -63,8 +63,8 @@ impl Relay {
         Ok(())
     }
 
-    /// For when frames that were left may have become ready.
-    pub fn review(&self) {
+    /// For when a partition whose frames [`Self::take`] has left may have become ready for them.
+    pub fn notify_if_waiting(&self) {
         if !self.frames.lock().is_empty() {
             self.has_frames.notify_one();
         }

@@ -166,7 +166,7 @@ async fn start(
             if critical(|| following.follower.follow(position, &entry))? {
                 reassignments.lock().as_ref().inspect(|sender| sender.send_replace(()));
             }
-            following.cluster.relay.review();
+            following.cluster.relay.notify_if_waiting();
         }
     });
     node.spawn(node.clone().beat());

@@ -38,7 +38,7 @@ struct FrameHeader {
 }
 
 #[derive(Default)]
-struct Intake {
+struct FrameReader {
     /// For each node, how many messages it has sent here.
     received: BTreeMap<NodeId, u64>,
     /// The position at which the control log was last waited for in vain. Until it goes on, no frame waits again.
@@ -80,18 +80,18 @@ impl Node {
     /// Takes every frame that has been read before the connection reads more, so a backlog stays with the server. Only
     /// while a frame waits for the control log do others gather here.
     pub(super) async fn take_frames(self: Arc<Self>, mut frames: Subscription) {
-        let mut intake = Intake::default();
+        let mut reader = FrameReader::default();
         while let Some(frame) = unconstrained(frames.next()).await {
-            self.take_frame(&frame.payload, &mut intake)
+            self.take_frame(&frame.payload, &mut reader)
                 .await
                 .unwrap_or_else(|cause| self.jetstream().report_failure(&cause));
         }
     }
 
-    async fn take_frame(&self, frame: &[u8], intake: &mut Intake) -> Result {
+    async fn take_frame(&self, frame: &[u8], reader: &mut FrameReader) -> Result {
         let mut items = format::contents(frame)?;
         let FrameHeader { from, to, version, before, messages } = format::take(&mut items)?;
-        let received = intake.received.entry(from).or_default();
+        let received = reader.received.entry(from).or_default();
         // A frame that has been overtaken is counted already.
         if before < *received {
             return Ok(());
@@ -101,13 +101,13 @@ impl Node {
         // switch a message is.
         let is_behind = || version > self.follower.applied().1;
         if is_behind()
-            && intake.stalled_at != Some(self.follower.applied().0)
+            && reader.stalled_at != Some(self.follower.applied().0)
             && (!self.owns(to) || !self.cluster.state().summary.transfers.is_empty())
             && timeout(MAX_WAIT, self.follower.until_version(version)).await.is_err()
         {
-            intake.stalled_at = Some(self.follower.applied().0);
+            reader.stalled_at = Some(self.follower.applied().0);
         }
-        // One that is passed on can be overtaken, which a group allows [MQTT-4.6.0-6].
+        // A frame that is passed on to a new owner can be overtaken, which only a Shared Subscription allows [MQTT-4.6.0-6].
         let can_be_passed_on = to.role() == Role::Groups && !is_behind();
         // The Wills of a node that was given up have been published by another.
         if (self.owns(to) || can_be_passed_on) && !self.follower.was_given_up(from) {
@@ -128,7 +128,7 @@ impl Node {
 
     /// If the partition is not open here, the frame joins those that wait for it.
     fn deliver_frame(&self, to: PartitionId, messages: u64, items: &[u8]) {
-        let is_taken = match self.taker(to) {
+        let is_taken = match self.broker_if_open(to) {
             Some(broker) => {
                 critical(|| take_relayed(items, &broker.router, &mut broker.turn(self.clock.now()))).is_some()
             }
@@ -139,10 +139,10 @@ impl Node {
         }
     }
 
-    /// Of another node's partition, that is known only while the node is joining.
+    /// For a partition of another node, this says only whether that node is still joining. Afterwards the frames wait there.
     fn is_being_opened(&self, id: PartitionId) -> bool {
         if self.owns(id) {
-            return self.taker(id).is_none();
+            return self.broker_if_open(id).is_none();
         }
         let state = self.cluster.state();
         state.owner(id).and_then(|owner| state.summary.nodes.get(&owner)).is_some_and(|node| !node.is_listening())
@@ -152,7 +152,7 @@ impl Node {
         self.cluster.state().owner(id) == Some(self.id)
     }
 
-    fn taker(&self, id: PartitionId) -> Option<Arc<BrokerState>> {
+    fn broker_if_open(&self, id: PartitionId) -> Option<Arc<BrokerState>> {
         self.partitions.lock().get(&id).filter(|it| it.takes_frames.load(Relaxed)).map(|it| it.broker.clone())
     }
 

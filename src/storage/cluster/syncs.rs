@@ -51,7 +51,7 @@ pub struct Report {
     /// Each of its partitions has sent all that it has routed before this version.
     pub partitions: Vec<(PartitionId, u64)>,
     pub loads: Vec<(PartitionId, Load)>,
-    /// The log has all that they have sent to it, such as retained messages, by this version.
+    /// How far the node has read the log, as a version. What its partitions have put there, such as retained messages, is before that.
     pub applied: u64,
 }
 

@@ -46,7 +46,5 @@ fn sleeper(broker: &Broker, id: &str, filter: &str) -> Connect {
     let mut client = broker.connect(&connect);
     client.subscribe(filter, 2);
     client.disconnect();
-    // The socket closes a moment before the session is offline.
-    broker.json_when(&["sessions", id], |session| session["online"] == false);
     connect
 }

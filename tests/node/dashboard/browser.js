@@ -72,8 +72,6 @@ export async function offlineSession(clientId, filter, node = 0) {
   const client = await connect(clientId, { clean: false, properties: { sessionExpiryInterval: 3600 } }, node);
   await client.subscribeAsync(filter, { qos: 1 });
   await client.endAsync();
-  // The socket closes a moment before the session is offline.
-  while (JSON.parse(darter("sessions", clientId, "--json")).online);
 }
 
 export function numbered(count, make) {

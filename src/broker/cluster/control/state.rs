@@ -144,7 +144,7 @@ impl ControlState {
 }
 
 impl NodeState {
-    /// A node gets partitions as it joins, and listens for their QoS 0 by its first heartbeat.
+    /// Whether QoS 0 can be sent to it. It gets partitions as it joins, but subscribes only just before its first heartbeat.
     pub fn is_listening(&self) -> bool {
         self.beat > 0
     }

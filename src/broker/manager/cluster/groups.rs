@@ -95,8 +95,8 @@ impl Manager {
         group.lock().offer_and_record(&mut RoutedMessage::borrowed(message), options, turn);
     }
 
-    /// Tells the partitions for groups that the rights of this one's sessions may have changed. That follows all that
-    /// those have declined.
+    /// Tells the partitions for groups that the rights of this one's sessions may have changed. It goes through their
+    /// inboxes, so it arrives behind the messages that were declined under the old rights.
     pub fn report_changed_rights(&self, turn: &mut Turn<'_>) {
         let Some(own) = turn.partition.filter(|own| own.id.role() == Role::Sessions) else { return };
         let mut to = Partitions::from_iter(own.cluster.state().summary.partitions.keys().copied());
